@@ -10,7 +10,7 @@ import (
 )
 
 func TestAccess_OnlyWhatMayBeReadIsDelivered(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		// Before the readable topic in a scan of values, and after it.
 		first, admin := p.topic+"/a", p.connectAdmin()
 		p.allow("read "+p.both, "deny "+first, "deny "+p.out)
@@ -31,7 +31,7 @@ func TestAccess_OnlyWhatMayBeReadIsDelivered(t *testing.T) {
 }
 
 func TestAccess_RightToWriteIsNoRightToRead(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		p.allow(p.in, "write "+p.out)
 		c := p.connect(as(p.user, p.transient()), filter(p.both, 1))
 		c.Publish(message(p.out, "unread", 1), message(p.in, "marker", 1))
@@ -40,7 +40,7 @@ func TestAccess_RightToWriteIsNoRightToRead(t *testing.T) {
 }
 
 func TestAccess_ReplayLeavesOutWhatMayNotBeRead(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, marker := p.connectAdmin(), p.topic+"/marker"
 		p.allow(p.both, "deny "+p.out, history(p.both))
 		admin.Publish(retained(p.out, "denied", 1), message(p.in, "1", 1), message(p.out, "denied", 1), message(p.in, "2", 1), message(p.out, "denied", 1))
@@ -63,7 +63,7 @@ func TestAccess_ReplayLeavesOutWhatMayNotBeRead(t *testing.T) {
 }
 
 func TestAccess_DeliveryInFlightIsNotSentAgainOnceDenied(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		p.allow(p.both)
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.device()), filter(p.both, 2))
 		admin.Publish(message(p.out, "a", 1), message(p.out, "b", 2), message(p.in, "c", 1), message(p.out, "d", 1))
@@ -87,7 +87,7 @@ func TestAccess_DeliveryInFlightIsNotSentAgainOnceDenied(t *testing.T) {
 }
 
 func TestAccess_ManyDeniedMessagesNeitherStallNorStayInASession(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		o := as(p.user, p.device())
 		o.Properties.ReceiveMaximum = 1
 		admin, c := p.connectAdmin(), p.connect(o, filter(p.both, 1))
@@ -111,7 +111,7 @@ func TestAccess_ManyDeniedMessagesNeitherStallNorStayInASession(t *testing.T) {
 }
 
 func TestAccess_GroupNeedsItsWholeFilterReadable(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		p.allow(p.in, p.topic+"/tree/#", "deny "+p.topic+"/tree/secret", "write "+p.out)
 		admin, c, no := p.connectAdmin(), p.connect(as(p.user, p.transient())), p.code(0x87, 0x80)
 		for pattern, want := range map[string]byte{"/in": 1, "/tree/open/#": 1, "/#": no, "/+": no, "/out": no, "/tree/+": no} {
@@ -124,7 +124,7 @@ func TestAccess_GroupNeedsItsWholeFilterReadable(t *testing.T) {
 }
 
 func TestAccess_MemberThatLosesItsRightsLeavesTheBacklog(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		p.allow(p.both)
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.device()), filter("$share/g/"+p.both, 1))
 		p.allow(p.in)

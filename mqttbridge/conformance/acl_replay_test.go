@@ -12,7 +12,7 @@ import (
 func history(filter string) string { return "read $replay/" + filter }
 
 func TestAccess_ReplayWithoutItsRuleIsRefusedWithTheRule(t *testing.T) {
-	withAuth(t, all, func(p authScene) {
+	withAuth(t, all, func(p authFixture) {
 		p.allow(p.both)
 		admin := p.connectAdmin()
 		admin.Publish(retained(p.in, "value", 1))
@@ -48,7 +48,7 @@ func TestAccess_ReplayWithoutItsRuleIsRefusedWithTheRule(t *testing.T) {
 }
 
 func TestAccess_DenyOfHistoryLeavesLiveMessages(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		p.allow(p.both, history("#"), "deny $replay/"+p.out)
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
 		admin.Publish(message(p.out, "denied", 1), message(p.in, "history", 1))
@@ -59,7 +59,7 @@ func TestAccess_DenyOfHistoryLeavesLiveMessages(t *testing.T) {
 }
 
 func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		admin := p.connectAdmin()
 		admin.Publish(message(p.in, "1", 1), message(p.in, "2", 1), message(p.in, "3", 1))
 		// Each client stops in mid-replay, with its first message in flight.
@@ -89,7 +89,7 @@ func TestAccess_ReplayThatLosesItsRuleEnds(t *testing.T) {
 
 // The group that a member joins owes it nothing from before the group began.
 func TestAccess_GroupAndSessionBacklogsAreNoReplay(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		p.allow(p.both)
 		admin := p.connectAdmin()
 		admin.Publish(message(p.in, "history", 1), message(p.out, "history", 1))

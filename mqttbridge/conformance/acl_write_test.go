@@ -12,7 +12,7 @@ import (
 )
 
 func TestAccess_DeniedPublishIsDroppedAndAcknowledgedInItsTurn(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		p.allow(p.in, "read "+p.out)
 		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.transient()))
 		topics := []string{p.out, p.in, p.out, p.out, p.in, p.in, p.out}
@@ -41,7 +41,7 @@ func TestAccess_DeniedPublishIsDroppedAndAcknowledgedInItsTurn(t *testing.T) {
 }
 
 func TestAccess_ManyDeniedPublishesUseUpNoQuota(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		const batch = 1024
 		c := p.connect(as(p.user, p.transient()))
 		for sent := 0; sent <= limits.Unanswered+limits.Window; sent += batch {
@@ -59,7 +59,7 @@ func TestAccess_ManyDeniedPublishesUseUpNoQuota(t *testing.T) {
 }
 
 func TestAccess_RepeatOfALoggedQoS2PublishIsCompletedThoughNowDenied(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		admin, c, pk := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.device())), message(p.in, "first", 2)
 		pk.PacketID = c.QueueWithID(pk)
 		c.ExpectAnswer(packets.Pubrec, pk.PacketID)
@@ -76,7 +76,7 @@ func TestAccess_RepeatOfALoggedQoS2PublishIsCompletedThoughNowDenied(t *testing.
 }
 
 func TestAccess_AliasIsJudgedByItsTopic(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(as(p.user, p.transient()))
 		c.Publish(aliased(p.in, 1), aliased(p.in, 2), aliased("", 1))
 		c.expectDenied(aliased(p.out, 1))
@@ -91,7 +91,7 @@ func TestAccess_AliasIsJudgedByItsTopic(t *testing.T) {
 }
 
 func TestAccess_DeniedRetainedPublishLeavesTheValue(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
 		admin.Publish(retained(p.out, "value", 1))
 		c.expectDenied(retained(p.out, "overwritten", 1))
@@ -103,7 +103,7 @@ func TestAccess_DeniedRetainedPublishLeavesTheValue(t *testing.T) {
 }
 
 func TestAccess_DeniedWillIsDropped(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, o := p.connectAdmin(filter(p.both, 1)), as(p.user, p.device())
 		o.Will = new(retained(p.out, "denied from the start", 1))
 		c := p.connect(o)
@@ -123,7 +123,7 @@ func TestAccess_DeniedWillIsDropped(t *testing.T) {
 
 // A later number that was logged would tell the producer that the denied one is too.
 func TestAccess_DeniedNumberedPublishEndsTheConnection(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		o := as(p.user, with(p.transient(), "braid-producer", p.topic))
 		admin, c := p.connectAdmin(filter(p.both, 1)), p.connect(o)
 		c.expectDenied(message(p.out, "without a number", 1))

@@ -40,7 +40,7 @@ func floorAtTheEnd(s api.Status) bool { return s.Retention.FloorPosition == s.Po
 
 // letAgePass returns once retention has had its turn at all messages so far. It sweeps below
 // the floor before it raises that again.
-func (s *scene) letAgePass(t *testing.T, n *node.Node) {
+func (s *fixture) letAgePass(t *testing.T, n *node.Node) {
 	t.Helper()
 	awaitRetention(t, n, "the floor at the end", floorAtTheEnd)
 	s.publisher().Publish(message(unique(), "", 1))
@@ -51,17 +51,17 @@ func TestChoice_AgeDropsNothingThatIsOwed(t *testing.T) {
 	t.Parallel()
 	const count, size = 3000, 4 * limits.KiB
 	// Each reader starts before or after the messages, and returns how it goes on once they are old.
-	type reader func(s *scene, publish func()) (goOn func() *client)
+	type reader func(s *fixture, publish func()) (goOn func() *client)
 	offline := func(version byte, share string) reader {
-		return func(s *scene, publish func()) func() *client {
+		return func(s *fixture, publish func()) func() *client {
 			c := s.connect(mqtttest.Options{ID: unique(), Version: version, Persistent: true}, filter(share+s.topic, 1))
 			c.Disconnect()
 			publish()
 			return c.resume
 		}
 	}
-	slow := func(options func(*scene) mqtttest.Options) reader {
-		return func(s *scene, publish func()) func() *client {
+	slow := func(options func(*fixture) mqtttest.Options) reader {
+		return func(s *fixture, publish func()) func() *client {
 			c := s.connect(options(s), filter(s.topic, 1))
 			publish()
 			return func() *client { return c }
@@ -70,14 +70,14 @@ func TestChoice_AgeDropsNothingThatIsOwed(t *testing.T) {
 	for name, start := range map[string]reader{
 		"an offline 3.1.1 session": offline(4, ""),
 		"an offline group":         offline(v5, "$share/g/"),
-		"a slow session":           slow((*scene).device),
-		"a slow clean session":     slow((*scene).transient),
-		"a client that commits":    slow(func(s *scene) mqtttest.Options { return s.committer() }),
+		"a slow session":           slow((*fixture).device),
+		"a slow clean session":     slow((*fixture).transient),
+		"a client that commits":    slow(func(s *fixture) mqtttest.Options { return s.committer() }),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second, RetentionSize: 16 * limits.MiB})
-			s := newScene(t, v5, n.MQTTAddr())
+			s := newFixture(t, v5, n.MQTTAddr())
 			goOn := start(s, func() {
 				s.must(s.publisher().Stream(count, 64, func(i int) packets.Packet { return message(s.topic, numbered(i, size), 1) }))
 			})
@@ -104,7 +104,7 @@ func TestChoice_SizeBoundsWhatIsKeptPastTheAgeAndShowsTheLoss(t *testing.T) {
 	t.Parallel()
 	const count, size, limit = 60, 64 * limits.KiB, 4 * limits.MiB
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second, RetentionSize: limit})
-	s := newScene(t, 4, n.MQTTAddr())
+	s := newFixture(t, 4, n.MQTTAddr())
 	backend := s.subscriber(1)
 	backend.Disconnect()
 	// No round alone fills the size.
@@ -132,7 +132,7 @@ func TestChoice_AgeLeavesAnOfflineSessionThirtyThousandMessagesAndFreesTheLog(t 
 	t.Parallel()
 	const count = 3 * limits.CarriedMessages
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second})
-	s := newScene(t, 4, n.MQTTAddr())
+	s := newFixture(t, 4, n.MQTTAddr())
 	backend := s.subscriber(1)
 	backend.Disconnect()
 	s.must(s.publisher().Stream(count, 1000, func(i int) packets.Packet { return message(s.topic, numbered(i, 0), 1) }))
@@ -149,7 +149,7 @@ func TestChoice_HistoryPastItsAgeDoesNotPushOutWhatIsOwed(t *testing.T) {
 	t.Parallel()
 	const count, size, limit = 24, 64 * limits.KiB, 8 * limits.MiB
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), RetentionAge: time.Second, RetentionSize: limit})
-	s := newScene(t, 4, n.MQTTAddr())
+	s := newFixture(t, 4, n.MQTTAddr())
 	send := func(topic string, count int) {
 		s.must(s.publisher().Stream(count, 8, func(i int) packets.Packet { return message(topic, numbered(i, size), 1) }))
 	}

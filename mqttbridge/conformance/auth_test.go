@@ -46,7 +46,7 @@ type authCluster struct {
 
 var sharedAuthCluster authCluster
 
-func (g *authCluster) start(s *scene) {
+func (g *authCluster) start(s *fixture) {
 	var err error
 	g.dir, err = os.MkdirTemp("", "guarded")
 	s.must(err)
@@ -88,29 +88,29 @@ func (g *authCluster) save(file string) error {
 
 func (g *authCluster) reload() error { return errors.Join(g.nodes[0].Reload(), g.nodes[1].Reload()) }
 
-// authScene is a scene on the authCluster. Its user may read and write in, and its admin also out and
+// authFixture is a fixture on the authCluster. Its user may read and write in, and its admin also out and
 // all else that matches the filter both.
-type authScene struct {
-	*scene
+type authFixture struct {
+	*fixture
 	*authCluster
 	user, admin   string
 	in, out, both string
 }
 
-func newAuthScene(s *scene, g *authCluster, user, admin string) authScene {
-	return authScene{scene: s, authCluster: g, user: user, admin: admin, in: s.topic + "/in", out: s.topic + "/out", both: s.topic + "/#"}
+func newAuthFixture(s *fixture, g *authCluster, user, admin string) authFixture {
+	return authFixture{fixture: s, authCluster: g, user: user, admin: admin, in: s.topic + "/in", out: s.topic + "/out", both: s.topic + "/#"}
 }
 
 // withAuth runs a test in these versions, with each connection on the other node than the one before.
-func withAuth(t *testing.T, versions []byte, test func(authScene)) {
+func withAuth(t *testing.T, versions []byte, test func(authFixture)) {
 	t.Parallel()
-	inVersions(t, versions, func(s *scene) {
+	inVersions(t, versions, func(s *fixture) {
 		g := &sharedAuthCluster
 		if g.once.Do(func() { g.start(s) }); !g.started {
 			s.Fatal("the guarded cluster has not started")
 		}
 		s.addrs = []string{g.nodes[0].MQTTAddr(), g.nodes[1].MQTTAddr()}
-		p := newAuthScene(s, g, unique(), unique())
+		p := newAuthFixture(s, g, unique(), unique())
 		p.change(p.admin, map[string]string{passwordFile: passwordOf(s, p.admin), aclFile: rules(p.admin, p.both)})
 		p.change(p.user, map[string]string{passwordFile: passwordOf(s, p.user), aclFile: rules(p.user, p.in)})
 		test(p)
@@ -118,20 +118,20 @@ func withAuth(t *testing.T, versions []byte, test func(authScene)) {
 }
 
 // inVersions is each for nodes other than the shared cluster.
-func inVersions(t *testing.T, versions []byte, test func(*scene), addrs ...string) {
+func inVersions(t *testing.T, versions []byte, test func(*fixture), addrs ...string) {
 	if testing.Short() {
 		versions = versions[len(versions)-1:]
 	}
 	for _, version := range versions {
 		t.Run(versionNames[version], func(t *testing.T) {
 			t.Parallel()
-			test(newScene(t, version, addrs...))
+			test(newFixture(t, version, addrs...))
 		})
 	}
 }
 
 // change replaces one owner's parts of files, and reloads.
-func (p authScene) change(owner string, texts map[string]string) {
+func (p authFixture) change(owner string, texts map[string]string) {
 	p.Helper()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -142,14 +142,14 @@ func (p authScene) change(owner string, texts map[string]string) {
 	p.must(p.reload())
 }
 
-// allow replaces the rights of the authScene's user.
-func (p authScene) allow(topics ...string) {
+// allow replaces the rights of the authFixture's user.
+func (p authFixture) allow(topics ...string) {
 	p.Helper()
 	p.change(p.user, map[string]string{aclFile: rules(p.user, topics...)})
 }
 
-// connectAdmin connects a client that may read and write all of the authScene's topics.
-func (p authScene) connectAdmin(filters ...packets.Subscription) *client {
+// connectAdmin connects a client that may read and write all of the authFixture's topics.
+func (p authFixture) connectAdmin(filters ...packets.Subscription) *client {
 	p.Helper()
 	return p.connect(as(p.admin, p.transient()), filters...)
 }
@@ -191,7 +191,7 @@ func (c *client) expectDenied(pk packets.Packet) {
 }
 
 // expectToBeUser shows whose rights a client has.
-func (p authScene) expectToBeUser(c *client) {
+func (p authFixture) expectToBeUser(c *client) {
 	p.Helper()
 	c.Subscribe(filter(p.both, 1))
 	c.expectDenied(message(p.out, "denied", 1))

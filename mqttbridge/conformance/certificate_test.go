@@ -17,7 +17,7 @@ import (
 var secureSchemes = []string{"mqtts", "wss"}
 
 // openSecure is open over one of secureSchemes.
-func (s *scene) openSecure(n *node.Node, scheme string, config *tls.Config, o mqtttest.Options) *client {
+func (s *fixture) openSecure(n *node.Node, scheme string, config *tls.Config, o mqtttest.Options) *client {
 	s.Helper()
 	addr := map[string]string{"mqtts": n.MQTTSAddr(), "wss": n.WSSAddr()}[scheme]
 	c := &client{mqtttest.NewClient(s.T, mqtttest.Dial(s.T, scheme, addr, config), o.Version), s, o}
@@ -26,7 +26,7 @@ func (s *scene) openSecure(n *node.Node, scheme string, config *tls.Config, o mq
 }
 
 // show opens a connection with a certificate, unless that is nil.
-func (p authScene) show(scheme string, own *tls.Certificate, o mqtttest.Options) *client {
+func (p authFixture) show(scheme string, own *tls.Certificate, o mqtttest.Options) *client {
 	p.Helper()
 	return p.openSecure(p.nodes[0], scheme, p.authority.Client(own), o)
 }
@@ -38,7 +38,7 @@ func (c *client) admitted() *client {
 }
 
 func TestAccess_CertificateLoginNamesTheUser(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		own := p.authority.Issue(p, p.user)
 		for _, scheme := range secureSchemes {
 			for _, o := range []mqtttest.Options{p.transient(), claiming(p.admin, "", p.transient())} {
@@ -53,7 +53,7 @@ func TestAccess_CertificateLoginNamesTheUser(t *testing.T) {
 }
 
 func TestAccess_BadCertificateIsRefusedDespiteAPassword(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		revoked := p.authority.Issue(p, p.user)
 		p.change(p.user, map[string]string{crlFile: p.authority.Revoke(p, revoked)})
 		for _, bad := range []*tls.Certificate{revoked, mqtttest.NewAuthority(p).Issue(p, p.user), p.authority.IssueUntil(p, p.user, time.Now().Add(-time.Hour))} {
@@ -75,8 +75,8 @@ func TestAccess_PasswordBesideACertificateMustHoldAndNamesTheUser(t *testing.T) 
 		Hooks:   []mqtt.HookLoadConfig{{Hook: new(tenantHook)}},
 		ACLFile: mqtttest.TempFile(t, rules("ann", "#")+rules("bob", "+/in")+rules("tenant-cat", "+/in")),
 	})
-	inVersions(t, since311, func(s *scene) {
-		p := newAuthScene(s, nil, "bob", "ann")
+	inVersions(t, since311, func(s *fixture) {
+		p := newAuthFixture(s, nil, "bob", "ann")
 		for _, own := range []*tls.Certificate{authority.Issue(s, "ann"), authority.Issue(s, "")} {
 			show := func(name, password string) *client {
 				return s.openSecure(n, "mqtts", authority.Client(own), claiming(name, password, s.transient()))
@@ -105,7 +105,7 @@ func TestAccess_ConnectionEndsWithItsCertificate(t *testing.T) {
 		DataDir: t.TempDir(), MQTTS: "127.0.0.1:0", CertificateLogin: true, JWTSecretFile: mqtttest.TempFile(t, jwtSecret),
 		TLSCertFile: mqtttest.TempFile(t, certificate), TLSKeyFile: mqtttest.TempFile(t, key), TLSClientCAFile: mqtttest.TempFile(t, authority.PEM()),
 	})
-	p := newAuthScene(newScene(t, v5), nil, "bob", "")
+	p := newAuthFixture(newFixture(t, v5), nil, "bob", "")
 	for _, o := range []mqtttest.Options{p.transient(), claiming("", p.jwt(jwtSecret, time.Now().Add(time.Hour)), p.transient())} {
 		var (
 			c   *client
@@ -135,7 +135,7 @@ func TestAccess_RequiredCertificate(t *testing.T) {
 		TLSCertFile: mqtttest.TempFile(t, certificate), TLSKeyFile: mqtttest.TempFile(t, key), TLSClientCAFile: mqtttest.TempFile(t, authority.PEM()),
 		ACLFile: mqtttest.TempFile(t, rules("ann", "#")),
 	})
-	s := newScene(t, v5, n.MQTTAddr())
+	s := newFixture(t, v5, n.MQTTAddr())
 	for _, scheme := range secureSchemes {
 		s.openSecure(n, scheme, authority.Client(authority.Issue(t, "ann")), s.transient()).admitted().send(1, "allowed")
 		s.openSecure(n, scheme, authority.Client(mqtttest.NewAuthority(t).Issue(t, "ann")), s.transient()).expectRefusal(0x87, 0)

@@ -9,10 +9,10 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// client is one connection of a scene.
+// client is one connection of a fixture.
 type client struct {
 	*mqtttest.Client
-	s       *scene
+	s       *fixture
 	options mqtttest.Options
 }
 
@@ -22,7 +22,7 @@ func (c *client) resume() *client {
 	return c.s.resume(c.options)
 }
 
-// send publishes to the scene's topic, and completes each exchange.
+// send publishes to the fixture's topic, and completes each exchange.
 func (c *client) send(qos byte, payloads ...string) {
 	c.s.Helper()
 	for _, payload := range payloads {

@@ -14,7 +14,7 @@ import (
 )
 
 // committer is the options of a device that commits.
-func (s *scene) committer(pairs ...string) mqtttest.Options {
+func (s *fixture) committer(pairs ...string) mqtttest.Options {
 	return with(with(s.device(), pairs...), "braid-commit", "true")
 }
 
@@ -44,7 +44,7 @@ func values(pk packets.Packet, key string) (found []string) {
 }
 
 func TestWhatIsNotCommittedComesAgain(t *testing.T) {
-	cases(t, only5, endings, func(s *scene, end ending) {
+	cases(t, only5, endings, func(s *fixture, end ending) {
 		c, publisher := s.connect(s.committer()), s.publisher()
 		s.equal("the QoS granted", c.Subscribe(filter(s.topic, 0), filter(s.topic+"/x", 2)), []byte{1, 1})
 		var got []packets.Packet
@@ -71,7 +71,7 @@ func TestWhatIsNotCommittedComesAgain(t *testing.T) {
 }
 
 func TestCommitByPositionNeedsNoSecondDelivery(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		c := s.connect(s.committer(), filter(s.topic, 1))
 		s.publisher().send(1, "a", "b", "c")
 		b := c.ExpectDeliveries(fresh("a", 1), fresh("b", 1), fresh("c", 1))[1]
@@ -85,7 +85,7 @@ func TestCommitByPositionNeedsNoSecondDelivery(t *testing.T) {
 }
 
 func TestSessionPassesBetweenPlainAndCommittingConnections(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		plain := s.subscriber(2)
 		s.equal("a plain CONNACK's properties", len(plain.Connack.Properties.User), 0)
 		s.publisher().send(2, "a", "b")
@@ -104,7 +104,7 @@ func TestSessionPassesBetweenPlainAndCommittingConnections(t *testing.T) {
 }
 
 func TestOnlyAPubackMakesRoomInTheWindow(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		publisher := s.publisher()
 		size := 224 + len(s.topic) + len(publisher.options.ID) + len("a")
 		few := s.committer()
@@ -130,7 +130,7 @@ func TestDeliveryWaitsWhileTooMuchIsNotCommitted(t *testing.T) {
 	if unlessRaced(0, 1) == 1 {
 		t.Skip("the limit takes too long to reach under the race detector")
 	}
-	s := newScene(t, v5, nodes[0])
+	s := newFixture(t, v5, nodes[0])
 	c := s.connect(s.committer(), filter(s.topic, 1))
 	s.must(s.publisher().Stream(limits.Uncommitted+2, 1000, func(i int) packets.Packet { return message(s.topic, numbered(i, 0), 1) }))
 	for i := range limits.Uncommitted {
@@ -147,7 +147,7 @@ func TestDeliveryWaitsWhileTooMuchIsNotCommitted(t *testing.T) {
 }
 
 func TestMessageOverTheMaximumPacketSizeStaysOwed(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.committer()
 		small := o
 		small.Properties.MaximumPacketSize = 1000
@@ -159,7 +159,7 @@ func TestMessageOverTheMaximumPacketSizeStaysOwed(t *testing.T) {
 }
 
 func TestCommittingClientPublishesOnlyValidRequests(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		listener := s.listener(1)
 		for _, c := range []struct {
 			pk     packets.Packet
@@ -180,7 +180,7 @@ func TestCommittingClientPublishesOnlyValidRequests(t *testing.T) {
 }
 
 func TestSubackSaysWhereItsSubscriptionsStart(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		began := time.Now().UTC().Format(time.RFC3339Nano)
 		publisher, both := s.publisher(), []packets.Subscription{filter(s.topic+"/a", 1), filter(s.topic+"/b", 1)}
 		publisher.Publish(retained(s.topic+"/a", "1", 1), retained(s.topic+"/a", "2", 1), retained(s.topic+"/b", "3", 1))
@@ -220,7 +220,7 @@ func TestSubackSaysWhereItsSubscriptionsStart(t *testing.T) {
 }
 
 func TestPublisherCannotForgeLabelsOrNotices(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		c := s.connect(s.committer(), filter(s.topic, 1))
 		forged := message(s.topic, "", 0)
 		forged.Properties.User = mqtttest.UserProperties("braid-delivery", "x", "braid-position", "x", "braid-lane", "x", "braid-token", "x", "kept", "x")
@@ -231,7 +231,7 @@ func TestPublisherCannotForgeLabelsOrNotices(t *testing.T) {
 			}
 		}
 
-		// Every scene has these topics, so each waits for its own message.
+		// Every fixture has these topics, so each waits for its own message.
 		c = s.connect(with(s.transient(), "braid-commit", "true"), filter("$braid/+", 1))
 		for _, name := range []string{"$braid/grant", "$braid/commit"} {
 			s.publisher().Publish(message(name, s.topic, 0))

@@ -43,7 +43,7 @@ func TestMQTT_3_1_4_6_RefusedConnectHasNoEffect(t *testing.T) {
 		"authentication":      {func(pk *packets.Packet) { pk.Properties.AuthenticationMethod = "SCRAM" }, map[byte]byte{v5: 0x8C}}, // [MQTT-4.12.0-1]
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, slices.Sorted(maps.Keys(r.codes)), func(s *scene) {
+			each(t, slices.Sorted(maps.Keys(r.codes)), func(s *fixture) {
 				holder := s.subscriber(1)
 				o := mqtttest.Options{ID: holder.options.ID, Version: s.version, Will: new(message(s.topic, "will", 1))}
 				c, pk := mqtttest.Open(s.T, s.place(o.ID), s.version), mqtttest.ConnectPacket(o)
@@ -77,7 +77,7 @@ func TestMQTT_3_1_2_2_UnknownLevelIsRefusedInTheOldestForm(t *testing.T) {
 }
 
 func TestMQTT_3_1_3_2_EachClientIDHasItsOwnSession(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		// The longest that must be allowed [MQTT-3.1.3-5], and some that may be.
 		var subs []*client
 		for _, end := range []string{strings.Repeat("Z", 23-len(s.topic)), "a", "A", "a/#", " é", strings.Repeat("x", math.MaxUint16-len(s.topic))} {
@@ -93,7 +93,7 @@ func TestMQTT_3_1_3_2_EachClientIDHasItsOwnSession(t *testing.T) {
 }
 
 func TestMQTT_3_1_3_6_EmptyClientIDsAreDifferentClients(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		o := mqtttest.Options{Version: s.version}
 		first, second := s.connect(o, filter(s.topic, 1)), s.connect(o, filter(s.topic, 1))
 		s.connect(o).send(1, "to both")
@@ -103,7 +103,7 @@ func TestMQTT_3_1_3_6_EmptyClientIDsAreDifferentClients(t *testing.T) {
 }
 
 func TestMQTT_3_2_2_16_AssignedClientIDNamesTheSession(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		first := s.connect(mqtttest.Options{Version: v5, Persistent: true}, filter(s.topic, 1))
 		first.options.ID = first.Connack.Properties.AssignedClientID
 		first.Disconnect()
@@ -115,7 +115,7 @@ func TestMQTT_3_2_2_16_AssignedClientIDNamesTheSession(t *testing.T) {
 }
 
 func TestSection_3_2_2_3_ConnackStatesTheLimitsAndWithholdsNoFeature(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		// So it has no Response Information [MQTT-3.1.2-28], and no Server Keep Alive.
 		s.equal("the CONNACK's properties", s.publisher().Connack.Properties, packets.Properties{
 			ReceiveMaximum: limits.Unanswered, TopicAliasMaximum: limits.TopicAliases, MaximumPacketSize: maxPacketSize,
@@ -124,7 +124,7 @@ func TestSection_3_2_2_3_ConnackStatesTheLimitsAndWithholdsNoFeature(t *testing.
 }
 
 func TestMQTT_3_1_2_22_KeepaliveEndsOnlyTheSilent(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		connect := func(keepalive uint16) *client {
 			return s.connect(mqtttest.Options{ID: unique(), Version: s.version, Keepalive: keepalive}, filter(s.topic, 0))
 		}
@@ -156,7 +156,7 @@ func TestMQTT_3_1_2_22_KeepaliveEndsOnlyTheSilent(t *testing.T) {
 func TestMQTT_3_2_2_21_ServerKeepAliveBindsThoseWhoCanBeTold(t *testing.T) {
 	t.Parallel()
 	const most = 2
-	s := newScene(t, v5, ownNode(t, node.Config{DataDir: t.TempDir(), MaxKeepalive: most * time.Second}).MQTTAddr())
+	s := newFixture(t, v5, ownNode(t, node.Config{DataDir: t.TempDir(), MaxKeepalive: most * time.Second}).MQTTAddr())
 	connect := func(version byte, keepalive, told uint16) *client {
 		c := s.connect(mqtttest.Options{ID: unique(), Version: version, Keepalive: keepalive})
 		p := c.Connack.Properties

@@ -20,5 +20,5 @@
 // expects that next. To let time pass, it waits for a timer of the cluster.
 //
 // Package codec has the full list of packets to refuse, and package clustertest
-// has the rules that need a node to die. The helpers start at scene_test.go.
+// has the rules that need a node to die. The helpers start at fixture_test.go.
 package conformance

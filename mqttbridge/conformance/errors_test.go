@@ -50,7 +50,7 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 		{"3.3.2-14 response topic has a wildcard", only5, "\x30\x08\x00\x01a\x04\x08\x00\x01#", protocolError},
 		{"3.3.2-8 alias 0", only5, "\x30\x07\x00\x01a\x03\x23\x00\x00", 0x94},
 	}
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		bystander := s.listener(1)
 		for _, b := range bad {
 			if !slices.Contains(b.versions, s.version) {
@@ -69,7 +69,7 @@ func TestMQTT_4_13_1_1_BadPacketEndsThatConnectionAlone(t *testing.T) {
 }
 
 func TestChoice_WhatCameBeforeABadPacketTakesEffect(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, c := s.listener(1), s.publisher()
 		c.Queue(message(s.topic, "zero", 0))
 		c.QueueWithID(message(s.topic, "one", 1))
@@ -82,7 +82,7 @@ func TestChoice_WhatCameBeforeABadPacketTakesEffect(t *testing.T) {
 // A socket that is closed with unread input is reset, which fails the client's
 // write. Most clients then give up without reading why.
 func TestSection_4_13_FinalDisconnectArrivesThoughInputIsUnread(t *testing.T) {
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		c := s.publisher()
 		c.QueueBytes(make([]byte, 4*limits.MiB)...)
 		s.must(c.Flush())
@@ -91,7 +91,7 @@ func TestSection_4_13_FinalDisconnectArrivesThoughInputIsUnread(t *testing.T) {
 }
 
 func TestMQTT_3_1_4_3_ClientThatIsStillSendingIsToldOfTheTakeover(t *testing.T) {
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		old := s.connect(s.device())
 		next := s.open(old.options)
 		s.must(next.Flush())

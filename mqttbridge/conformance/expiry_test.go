@@ -14,7 +14,7 @@ import (
 // follower with some delay.
 const clockSlack = 100 * time.Millisecond
 
-func (s *scene) expectWaited(start time.Time, least time.Duration) {
+func (s *fixture) expectWaited(start time.Time, least time.Duration) {
 	s.Helper()
 	if waited := time.Since(start); waited < least-clockSlack {
 		s.Fatalf("it came after %s, want at least %s", waited, least)
@@ -22,7 +22,7 @@ func (s *scene) expectWaited(start time.Time, least time.Duration) {
 }
 
 // expectRemaining checks the expiry of a message that waited between least and most.
-func (s *scene) expectRemaining(p packets.Properties, expiry int, least, most time.Duration) {
+func (s *fixture) expectRemaining(p packets.Properties, expiry int, least, most time.Duration) {
 	s.Helper()
 	low, high := expiry-int((most+clockSlack)/time.Second), expiry-int((least-clockSlack)/time.Second)
 	if got := int(p.MessageExpiryInterval); got < low || got > high {
@@ -48,7 +48,7 @@ func TestMQTT_4_1_0_2_SessionEndsWhenItsExpiryHasPassed(t *testing.T) {
 		"shortened by DISCONNECT":  {connect: 3600, disconnect: sessionExpiry(1)},
 		"ended by DISCONNECT":      {connect: 3600, disconnect: sessionExpiry(0)},
 		"lengthened by DISCONNECT": {connect: 1, disconnect: sessionExpiry(3600), kept: true},
-	}, func(s *scene, c expiry) {
+	}, func(s *fixture, c expiry) {
 		o, pub := s.device(), s.publisher()
 		o.Properties = sessionExpiry(c.connect)
 		sub := s.connect(o, filter(s.topic, 1))
@@ -69,7 +69,7 @@ func TestMQTT_4_1_0_2_SessionEndsWhenItsExpiryHasPassed(t *testing.T) {
 
 func TestMQTT_4_1_0_1_SessionDoesNotExpireWhileConnected(t *testing.T) {
 	const expiry = 5
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.device()
 		o.Properties = sessionExpiry(expiry)
 		sub := s.connect(o, filter(s.topic, 1))
@@ -84,7 +84,7 @@ func TestMQTT_4_1_0_1_SessionDoesNotExpireWhileConnected(t *testing.T) {
 }
 
 func TestSection_3_1_2_11_2_EachConnectSetsTheExpiry(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		// Clean Start says nothing of how long the new session is kept.
 		o := s.transient()
 		o.Properties = sessionExpiry(3600)
@@ -97,7 +97,7 @@ func TestSection_3_1_2_11_2_EachConnectSetsTheExpiry(t *testing.T) {
 }
 
 func TestSection_3_14_2_2_2_DisconnectCannotRaiseAnExpiryOfZero(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.transient()
 		published := s.watchWill(&o)
 		c := s.connect(o)
@@ -110,7 +110,7 @@ func TestSection_3_14_2_2_2_DisconnectCannotRaiseAnExpiryOfZero(t *testing.T) {
 }
 
 func TestMQTT_3_3_2_5_ExpiredMessageIsNotDelivered(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, member := s.subscriber(2), s.connect(s.device(), filter("$share/g/"+s.topic, 1))
 		sub.Disconnect()
 		member.Disconnect()
@@ -131,7 +131,7 @@ func TestMQTT_3_3_2_5_ExpiredMessageIsNotDelivered(t *testing.T) {
 }
 
 func TestMQTT_3_3_2_5_MessageExpiresBehindAFullWindow(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.transient()
 		o.Properties.ReceiveMaximum = 1
 		sub := s.connect(o, filter(s.topic, 1))
@@ -143,7 +143,7 @@ func TestMQTT_3_3_2_5_MessageExpiresBehindAFullWindow(t *testing.T) {
 
 func TestMQTT_3_3_2_6_RemainingTimeIsForwarded(t *testing.T) {
 	const expiry, wait = 600, 3
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		live, offline, start := s.subscriber(1), s.subscriber(1), time.Now()
 		offline.Disconnect()
 		s.publisher().Publish(expiring(retained(s.topic, "value", 1), expiry), message(s.topic, "for good", 1))
@@ -161,7 +161,7 @@ func TestMQTT_3_3_2_6_RemainingTimeIsForwarded(t *testing.T) {
 
 func TestMQTT_4_3_3_7_DeliveryThatHasBegunDoesNotExpire(t *testing.T) {
 	const expiry = 4
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub, pub := s.subscriber(2), s.publisher()
 		for qos := byte(1); qos <= 2; qos++ {
 			pub.Publish(expiring(message(s.topic, "begun", qos), expiry))
@@ -177,7 +177,7 @@ func TestMQTT_4_3_3_7_DeliveryThatHasBegunDoesNotExpire(t *testing.T) {
 
 func TestChoice_ExpiryOfZeroReachesOnlyThoseWhoAreListening(t *testing.T) {
 	// Not beside other tests: a listener that is a second behind misses it too.
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		live, offline, pub := s.listener(1), s.subscriber(1), s.publisher()
 		offline.Disconnect()
 		// A retained PUBLISH at QoS 1, by hand: mochi leaves out an interval of zero.

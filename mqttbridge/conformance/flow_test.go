@@ -13,7 +13,7 @@ import (
 )
 
 func TestMQTT_3_3_4_9_ClientsReceiveMaximumIsKept(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		o.Properties.ReceiveMaximum = 3
 		sub := s.connect(o, filter(s.topic, 2))
@@ -43,7 +43,7 @@ func TestMQTT_3_3_4_9_ClientsReceiveMaximumIsKept(t *testing.T) {
 }
 
 func TestMQTT_3_3_4_9_ReceiveMaximumCoversSharedAndPlainTogether(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.transient()
 		o.Properties.ReceiveMaximum = 1
 		sub := s.connect(o, filter(s.topic, 1), s.shared(1))
@@ -57,7 +57,7 @@ func TestMQTT_3_3_4_9_ReceiveMaximumCoversSharedAndPlainTogether(t *testing.T) {
 }
 
 func TestMQTT_3_3_4_10_FullWindowDoesNotDelayAPubrelThatGoesAgain(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(1, "1", "2")
 		pub.send(2, "3")
@@ -75,7 +75,7 @@ func TestMQTT_3_3_4_10_FullWindowDoesNotDelayAPubrelThatGoesAgain(t *testing.T) 
 }
 
 func TestMQTT_3_3_4_7_QoS2PastTheBrokersReceiveMaximumEndsTheConnection(t *testing.T) {
-	eachHeavy(t, all, func(s *scene) {
+	eachHeavy(t, all, func(s *fixture) {
 		pub := s.publisher()
 		for range limits.Unanswered {
 			pub.QueueWithID(message(s.topic, "", 2))
@@ -95,8 +95,8 @@ func TestMQTT_3_3_4_7_QoS2PastTheBrokersReceiveMaximumEndsTheConnection(t *testi
 	})
 }
 
-// sized is a PUBLISH to the scene's topic, of exactly size bytes.
-func (s *scene) sized(size int, qos byte) packets.Packet {
+// sized is a PUBLISH to the fixture's topic, of exactly size bytes.
+func (s *fixture) sized(size int, qos byte) packets.Packet {
 	s.Helper()
 	for length := size; length > 0; length-- {
 		pk := message(s.topic, strings.Repeat("x", length), qos)
@@ -112,7 +112,7 @@ func (s *scene) sized(size int, qos byte) packets.Packet {
 
 func TestMQTT_3_1_2_25_MessageOverTheClientsMaximumIsLeftOut(t *testing.T) {
 	const limit = 200
-	cases(t, only5, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
+	cases(t, only5, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *fixture, qos byte) {
 		o, unlimited := s.device(), s.listener(1)
 		// With a window of one, a message left out would block the next if it stayed in flight.
 		o.Properties = packets.Properties{MaximumPacketSize: limit, ReceiveMaximum: 1}
@@ -132,7 +132,7 @@ func TestMQTT_3_1_2_25_MessageOverTheClientsMaximumIsLeftOut(t *testing.T) {
 }
 
 func TestMQTT_3_2_2_15_PacketOverTheBrokersMaximumEndsTheConnection(t *testing.T) {
-	eachHeavy(t, all, func(s *scene) {
+	eachHeavy(t, all, func(s *fixture) {
 		sub, pub, largest := s.listener(1), s.publisher(), s.sized(maxPacketSize, 1)
 		pub.Publish(largest)
 		pub.QueueWithID(s.sized(maxPacketSize+1, 1))
@@ -146,7 +146,7 @@ func TestMQTT_3_2_2_15_PacketOverTheBrokersMaximumEndsTheConnection(t *testing.T
 func TestChoice_SlowSubscribersLoseNothingAndSlowNobody(t *testing.T) {
 	// Far more than an inbox and the socket buffers of a client that does not read.
 	const count, more, size = 1000, 100, 8 * limits.KiB
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		receive := func(c *client, from, to int) {
 			s.Helper()
 			for n := from; n < to; n++ {

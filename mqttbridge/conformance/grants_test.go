@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-func (s *scene) groupPattern() string { return "$share/crew/" + s.topic }
+func (s *fixture) groupPattern() string { return "$share/crew/" + s.topic }
 
 // expectGrants reads a notice, which must come next.
 func (c *client) expectGrants(lanes, stopping int) (stop []extension.Grant) {
@@ -47,7 +47,7 @@ func (c *client) release(r extension.CommitRequest) {
 	c.commit("%s", r.Encode())
 }
 
-func (s *scene) soleMember(o mqtttest.Options) *client {
+func (s *fixture) soleMember(o mqtttest.Options) *client {
 	s.Helper()
 	c := s.connect(o, filter(s.groupPattern(), 1))
 	c.expectGrants(ruleset.Lanes, 0)
@@ -56,7 +56,7 @@ func (s *scene) soleMember(o mqtttest.Options) *client {
 
 func TestLanesPassOnlyByARelease(t *testing.T) {
 	const half = ruleset.Lanes / 2
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		first := s.soleMember(s.committer())
 		s.publisher().send(1, "done", "left")
 		first.ExpectPayloads("done")
@@ -83,7 +83,7 @@ func TestLanesPassOnlyByARelease(t *testing.T) {
 }
 
 func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.T) {
-	cases(t, only5, endings, func(s *scene, end ending) {
+	cases(t, only5, endings, func(s *fixture, end ending) {
 		c, publisher := s.soleMember(s.committer()), s.publisher()
 		publisher.send(1, "a", "b")
 		publisher.send(0, "at QoS 0")
@@ -99,7 +99,7 @@ func TestMemberThatResumesIsToldItsLanesAndGetsWhatItHadNotCommitted(t *testing.
 
 func TestMemberThatOutlastsItsPatienceLosesItsLanesUntilItsNextRequest(t *testing.T) {
 	const half = ruleset.Lanes / 2
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		slow := s.soleMember(s.committer("braid-patience", "1"))
 		s.publisher().send(1, "job")
 		slow.ExpectPayloads("job")
@@ -113,7 +113,7 @@ func TestMemberThatOutlastsItsPatienceLosesItsLanesUntilItsNextRequest(t *testin
 }
 
 func TestNoticeOverTheMaximumPacketSizeEndsTheConnection(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.committer()
 		o.Properties.MaximumPacketSize = 1000
 		s.connect(o, filter(s.groupPattern(), 1)).expectReason(0x95, "grant notice")

@@ -14,7 +14,7 @@ import (
 )
 
 func TestHabit_PacketsFollowConnectWithoutWaitingForAnyAnswer(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		c := s.open(s.device())
 		c.Queue(message(s.topic, "too early", 0))
 		c.QueueWithID(mqtttest.SubscribePacket(filter(s.topic, 1)))
@@ -26,7 +26,7 @@ func TestHabit_PacketsFollowConnectWithoutWaitingForAnyAnswer(t *testing.T) {
 }
 
 func TestHabit_AnotherConnectionPublishesWithoutWaitingForSuback(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		// The order of arrival is known only within one node.
 		s.addrs = s.addrs[:1]
 		sub, pub := s.publisher(), s.publisher()
@@ -50,7 +50,7 @@ func TestHabit_AnotherConnectionPublishesWithoutWaitingForSuback(t *testing.T) {
 
 func TestHabit_ConnectPublishAndCloseWithoutWaitingManyTimesUnderOneID(t *testing.T) {
 	const count = 20
-	cases(t, all, map[string]bool{"with DISCONNECT": true, "without": false}, func(s *scene, polite bool) {
+	cases(t, all, map[string]bool{"with DISCONNECT": true, "without": false}, func(s *fixture, polite bool) {
 		sub, o := s.listener(0), s.transient()
 		for n := range count {
 			c := s.open(o)
@@ -70,7 +70,7 @@ func TestHabit_ConnectPublishAndCloseWithoutWaitingManyTimesUnderOneID(t *testin
 }
 
 func TestHabit_GivingUpOnConnackAndRetryingLosesNothing(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.subscriber(1), s.publisher()
 		sub.Disconnect()
 		pub.send(1, "backlog")
@@ -89,7 +89,7 @@ func TestHabit_GivingUpOnConnackAndRetryingLosesNothing(t *testing.T) {
 }
 
 func TestHabit_BridgeKeepsRetainAndIsNotSentItsOwnMessages(t *testing.T) {
-	each(t, before5, func(s *scene) {
+	each(t, before5, func(s *fixture) {
 		// Mosquitto sets the top bit of the level. MQTT 5 has options for the same.
 		o := s.device()
 		connect := mqtttest.ConnectPacket(o)
@@ -106,7 +106,7 @@ func TestHabit_BridgeKeepsRetainAndIsNotSentItsOwnMessages(t *testing.T) {
 }
 
 func TestHabit_MQTT31SetsDUPOnWhateverItSendsAgain(t *testing.T) {
-	each(t, []byte{v31}, func(s *scene) {
+	each(t, []byte{v31}, func(s *fixture) {
 		c, subscribe, pubrel := s.publisher(), mqtttest.SubscribePacket(filter(s.topic, 1)), mqtttest.AckPacket(packets.Pubrel, 7)
 		subscribe.FixedHeader.Dup, pubrel.FixedHeader.Dup = true, true
 		c.QueueWithID(subscribe)
@@ -127,7 +127,7 @@ func (c *client) queueRaw(first byte, body string) {
 func withLength(s string) string { return string([]byte{0, byte(len(s))}) + s }
 
 func TestHabit_MQTT31FirmwareGetsEveryFlagWrong(t *testing.T) {
-	each(t, []byte{v31}, func(s *scene) {
+	each(t, []byte{v31}, func(s *fixture) {
 		const id, cleanWithWill = "\x00\x07", "\x06"
 		watcher, o := s.listener(1), s.transient()
 		c := &client{mqtttest.Open(s.T, s.place(o.ID), v31), s, o}
@@ -166,7 +166,7 @@ func TestHabit_SlowlyReading50000RetainedTopics(t *testing.T) {
 	if err := retainMany(mqtttest.Connect(t, nodes[0], mqtttest.Options{ID: unique()}), root, count); err != nil {
 		t.Fatal(err)
 	}
-	eachHeavy(t, since311, func(s *scene) {
+	eachHeavy(t, since311, func(s *fixture) {
 		// The socket holds back a scan at QoS 0, and the window one at QoS 1.
 		qos, pub := s.version%2, s.publisher()
 		sub := s.connect(s.transient(), filter(root+"/#", qos), filter(s.topic, qos))
@@ -183,7 +183,7 @@ func TestHabit_SlowlyReading50000RetainedTopics(t *testing.T) {
 func TestHabit_PingingWhileFloodedKeepsTheConnection(t *testing.T) {
 	// Far more than the socket holds.
 	const count, size, keepalive = 128, 32 * limits.KiB, 3
-	each(t, []byte{v311}, func(s *scene) {
+	each(t, []byte{v311}, func(s *fixture) {
 		o, pub := s.transient(), s.publisher()
 		o.Keepalive = keepalive
 		sub, start := s.connect(o, filter(s.topic, 0)), time.Now()

@@ -59,13 +59,13 @@ func TestAccess_Hooks(t *testing.T) {
 		PasswordFile: mqtttest.TempFile(t, passwordOf(t, "ann")),
 		ACLFile:      mqtttest.TempFile(t, rules("ann", "#")+rules("tenant-bob", "#", "deny +/filed/x", history("#"))),
 	})
-	run := func(name string, test func(authScene)) {
+	run := func(name string, test func(authFixture)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inVersions(t, since311, func(s *scene) { test(newAuthScene(s, nil, "bob", "ann")) }, n.MQTTAddr())
+			inVersions(t, since311, func(s *fixture) { test(newAuthFixture(s, nil, "bob", "ann")) }, n.MQTTAddr())
 		})
 	}
-	run("refusals", func(p authScene) {
+	run("refusals", func(p authFixture) {
 		p.open(claiming("bob", "wrong", p.transient())).expectRefusal(0x86, 4)
 		p.open(claiming("ann", "open", p.transient())).expectRefusal(0x86, 4) // the file has her
 		p.open(claiming("bob", "banned", p.transient())).expectRefusal(0x8A, 5)
@@ -73,7 +73,7 @@ func TestAccess_Hooks(t *testing.T) {
 		c.expectRefusal(0x87, 5)
 		p.equal("whether the hook's words are passed on", strings.Contains(c.Connack.Properties.ReasonString, "broken"), false)
 	})
-	run("a topic needs both the hook and the file", func(p authScene) {
+	run("a topic needs both the hook and the file", func(p authFixture) {
 		admin, c, no := p.connectAdmin(), p.connect(claiming("bob", "open", p.transient())), p.code(0x87, 0x80)
 		p.expectToBeUser(c)
 		c.expectDenied(message(p.topic+"/filed/x", "denied", 1))
@@ -81,21 +81,21 @@ func TestAccess_Hooks(t *testing.T) {
 		admin.Publish(message(p.out, "denied", 1), message(p.topic+"/filed/x", "denied", 1), message(p.in, "marker", 1))
 		c.ExpectPayloads("marker")
 	})
-	run("history is asked for under a name of its own", func(p authScene) {
+	run("history is asked for under a name of its own", func(p authFixture) {
 		live, admin, c := p.topic+"/live", p.connectAdmin(), p.connect(claiming("bob", "open", p.transient()))
 		admin.Publish(message(live, "denied", 1), message(p.out, "denied", 1), message(p.in, "history", 1))
 		p.equal("the codes", c.ask([]string{"from", "1h"}, live, p.both).ReasonCodes, []byte{p.code(0x87, 0x80), 1})
 		admin.Publish(message(live, "live", 1))
 		c.ExpectPayloads("history", "live")
 	})
-	run("a group keeps the message that a member is denied", func(p authScene) {
+	run("a group keeps the message that a member is denied", func(p authFixture) {
 		group := filter("$share/g/"+p.topic+"/+", 1)
 		admin, c := p.connectAdmin(), p.connect(claiming("bob", "open", p.device()), group)
 		admin.Publish(message(p.out, "work", 1))
 		c.ExpectEnd(0x87)
 		p.connectAdmin(group).ExpectPayloads("work")
 	})
-	run("a reload asks again", func(p authScene) {
+	run("a reload asks again", func(p authFixture) {
 		staying, cut := p.connect(claiming("bob", "open", p.transient())), p.connect(claiming("bob", "open", p.transient()))
 		hook.closed.Store(cut.options.ID, true)
 		p.must(n.Reload())
@@ -114,7 +114,7 @@ func TestAccess_HookAloneAllowsAReplayOnlyIfItIsSaidToCheckThem(t *testing.T) {
 	t.Parallel()
 	for _, checks := range []bool{false, true} {
 		n := ownNode(t, node.Config{DataDir: t.TempDir(), Hooks: []mqtt.HookLoadConfig{{Hook: new(tenantHook)}}, HooksCheckReplays: checks})
-		inVersions(t, since311, func(s *scene) {
+		inVersions(t, since311, func(s *fixture) {
 			c, want := s.connect(claiming("bob", "open", s.transient())), s.code(0x87, 0x80)
 			if checks {
 				want = 1

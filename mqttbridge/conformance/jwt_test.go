@@ -12,7 +12,7 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-func (p authScene) jwt(secret string, expires time.Time) string {
+func (p authFixture) jwt(secret string, expires time.Time) string {
 	p.Helper()
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.HS256, Key: []byte(secret)}, nil)
 	p.must(err)
@@ -22,7 +22,7 @@ func (p authScene) jwt(secret string, expires time.Time) string {
 }
 
 func TestAccess_JWTNamesTheUser(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		later, names := time.Now().Add(time.Hour), []string{p.admin, "nobody"}
 		if p.version == v5 { // which allows a password alone
 			names = append(names, "")
@@ -37,7 +37,7 @@ func TestAccess_JWTNamesTheUser(t *testing.T) {
 }
 
 func TestAccess_ConnectionEndsWithItsJWT(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		var (
 			c       *client
 			expires time.Time

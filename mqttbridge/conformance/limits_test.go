@@ -30,12 +30,12 @@ func TestLimit_OfOneClient(t *testing.T) {
 		DataDir: t.TempDir(), MaxTopicLength: maxTopicLength, MaxTopicLevels: maxTopicLevels,
 		MaxSubscriptions: maxSubscriptions, MaxPublishRate: maxPublishRate,
 	})
-	for name, test := range map[string]func(*scene){
-		"topic length": func(s *scene) {
+	for name, test := range map[string]func(*fixture){
+		"topic length": func(s *fixture) {
 			longest := s.topic + strings.Repeat("x", maxTopicLength-len(s.topic))
 			limitsTopics(s, longest, longest+"x", "--max-topic-length")
 		},
-		"topic levels": func(s *scene) {
+		"topic levels": func(s *fixture) {
 			deepest := s.topic + strings.Repeat("/", maxTopicLevels-1)
 			limitsTopics(s, deepest, deepest+"/", "--max-topic-levels")
 		},
@@ -46,7 +46,7 @@ func TestLimit_OfOneClient(t *testing.T) {
 	}
 }
 
-func limitsTopics(s *scene, fits, over, flag string) {
+func limitsTopics(s *fixture, fits, over, flag string) {
 	sub, no := s.publisher(), s.code(0x8F, 0x80)
 	// A prefix is no part of the filter.
 	for _, prefix := range []string{"$share/g/", "$replay/last=1/", ""} {
@@ -68,7 +68,7 @@ func limitsTopics(s *scene, fits, over, flag string) {
 	sub.ExpectPayloads("fits", "will")
 }
 
-func limitsSubscriptions(s *scene) {
+func limitsSubscriptions(s *fixture) {
 	c, no := s.connect(s.device()), s.code(0x97, 0x80)
 	a, b, group, extra := filter(s.topic+"/a", 1), filter(s.topic+"/b", 1), filter("$share/g/"+s.topic, 1), filter(s.topic+"/extra", 1)
 	s.equal("the codes", c.Subscribe(a, b, a, group, extra), []byte{1, 1, 1, 1, no})
@@ -94,7 +94,7 @@ func TestLimit_OfProperties(t *testing.T) {
 	c.ExpectEnd(packets.ErrPacketTooLarge.Code)
 }
 
-func limitsPublishRate(s *scene) {
+func limitsPublishRate(s *fixture) {
 	// A second's worth may come at once.
 	const count = maxPublishRate * 3 / 2
 	sub, pub, start := s.listener(1), s.publisher(), time.Now()
@@ -107,7 +107,7 @@ func limitsPublishRate(s *scene) {
 
 // awaitConnack tries until a CONNACK has this code. A place is given back only after its client
 // has seen the end.
-func (s *scene) awaitConnack(o mqtttest.Options, code byte) {
+func (s *fixture) awaitConnack(o mqtttest.Options, code byte) {
 	s.Helper()
 	eventually.Check(s, func() error {
 		c := s.open(o)
@@ -122,7 +122,7 @@ func (s *scene) awaitConnack(o mqtttest.Options, code byte) {
 func TestLimit_OfConnections(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), MaxConnections: 2})
-	s, old := newScene(t, v5, n.MQTTAddr()), newScene(t, v311, n.MQTTAddr())
+	s, old := newFixture(t, v5, n.MQTTAddr()), newFixture(t, v311, n.MQTTAddr())
 	a, b := s.publisher(), old.publisher()
 	s.hasReason(s.open(s.transient()).Expect(packets.Connack), 0x97, "--max-connections")
 	old.open(old.transient()).expectRefusal(0x97, 3)
@@ -138,7 +138,7 @@ func TestLimit_OfConnections(t *testing.T) {
 func TestLimit_OfSessions(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), MaxSessions: 2})
-	s, old := newScene(t, v5, n.MQTTAddr()), newScene(t, v311, n.MQTTAddr())
+	s, old := newFixture(t, v5, n.MQTTAddr()), newFixture(t, v311, n.MQTTAddr())
 	away, transient := s.connect(s.device()), s.publisher()
 	away.Disconnect()
 	s.hasReason(s.open(s.transient()).Expect(packets.Connack), 0x97, "--max-sessions")
@@ -153,7 +153,7 @@ func TestLimit_OfSessions(t *testing.T) {
 
 func TestLimit_OfReplays(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, v5, ownNode(t, node.Config{DataDir: t.TempDir(), MaxReplays: 2}).MQTTAddr())
+	s := newFixture(t, v5, ownNode(t, node.Config{DataDir: t.TempDir(), MaxReplays: 2}).MQTTAddr())
 	s.publisher().send(1, "1", "2", "3")
 	replay := func() (*client, packets.Packet) {
 		o := s.transient()
@@ -189,7 +189,7 @@ func TestLimit_OfReplays(t *testing.T) {
 }
 
 func TestLimit_OfAConnectPacket(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sized := func(size int) *client {
 			o := s.transient()
 			o.Properties.User = slices.Repeat(mqtttest.UserProperties("", strings.Repeat("x", 60_000)), limits.ConnectBytes/60_000)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestAccess_ClientIDIsFreeOnceItsSessionHasEnded(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, o := p.connectAdmin(filter(p.in, 1)), as(p.user, p.device())
 		p.connect(o, filter(p.in, 1)).Disconnect()
 		o.Persistent, o.Will = false, new(message(p.in, "gone", 1))
@@ -26,7 +26,7 @@ func TestAccess_ClientIDIsFreeOnceItsSessionHasEnded(t *testing.T) {
 }
 
 func TestAccess_ProducerBelongsToItsUser(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		p.allow(p.topic)
 		producer := func(user string) mqtttest.Options { return as(user, with(p.transient(), "braid-producer", p.topic)) }
 		owner := p.connect(producer(p.user))

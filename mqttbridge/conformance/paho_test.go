@@ -12,7 +12,7 @@ import (
 
 // The other tests decode with mochi, as the broker does. Paho shares no code with it.
 func TestHabit_PahoResumesAndReadsTheProperties(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		ctx, cancel := context.WithTimeout(s.Context(), eventually.Timeout)
 		defer cancel()
 		must := func(_ any, err error) {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAccess_PasswordMustBeTheUsersOwn(t *testing.T) {
-	withAuth(t, all, func(p authScene) {
+	withAuth(t, all, func(p authFixture) {
 		// First, since a node remembers the password that has passed.
 		for range p.nodes {
 			p.expectToBeUser(p.connect(as(p.user, p.transient())))
@@ -32,7 +32,7 @@ func TestAccess_PasswordMustBeTheUsersOwn(t *testing.T) {
 }
 
 func TestAccess_RefusedConnectChangesNothing(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, o := p.connectAdmin(filter(p.both, 1)), as(p.user, p.device())
 		o.Will = new(message(p.in, "the holder's will", 1))
 		intrude := func() {
@@ -64,15 +64,15 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 		PasswordFile: mqtttest.TempFile(t, passwordOf(t, "ann")+passwordOf(t, "eu/bob")),
 		ACLFile:      mqtttest.TempFile(t, "topic public/#\npattern clients/%c\npattern users/%u/#\n"+rules("ann", "public/#", "ann/#")),
 	})
-	run := func(name string, test func(*scene)) {
+	run := func(name string, test func(*fixture)) {
 		t.Run(name, func(t *testing.T) { t.Parallel(); inVersions(t, since311, test, n.MQTTAddr()) })
 	}
-	run("a name still needs its password", func(s *scene) {
+	run("a name still needs its password", func(s *fixture) {
 		s.open(claiming("ann", "wrong", s.transient())).expectRefusal(0x86, 4)
 		s.open(claiming("ann", "", s.transient())).expectRefusal(0x86, 4)
 		s.open(as("nobody", s.transient())).expectRefusal(0x86, 4)
 	})
-	run("rights", func(s *scene) {
+	run("rights", func(s *fixture) {
 		o := s.transient()
 		own, public, anns, byName := "clients/"+o.ID, "public/"+s.topic, "ann/"+s.topic, "users/ann/"+s.topic
 		filters := []packets.Subscription{filter(own, 1), filter(public, 1), filter(anns, 1), filter(byName, 1)}
@@ -85,14 +85,14 @@ func TestAccess_AnonymousClientsBesideUsers(t *testing.T) {
 		guest.ExpectPayloads("by id", "public")
 		ann.ExpectPayloads("ann's", "by name", "public")
 	})
-	run("a name of several levels", func(s *scene) {
+	run("a name of several levels", func(s *fixture) {
 		bob, own := s.connect(as("eu/bob", s.transient())), "users/eu/bob/"+s.topic
 		bob.Subscribe(filter(own, 1))
 		bob.expectDenied(message("users/eu/"+s.topic, "denied", 1))
 		bob.Publish(message(own, "by name", 1))
 		bob.ExpectPayloads("by name")
 	})
-	run("a session without an owner is adopted", func(s *scene) {
+	run("a session without an owner is adopted", func(s *fixture) {
 		o, topic := s.device(), "public/"+s.topic
 		s.connect(o, filter(topic, 1)).Disconnect()
 		s.publisher().Publish(message(topic, "backlog", 1))

@@ -15,13 +15,13 @@ func with(o mqtttest.Options, pairs ...string) mqtttest.Options {
 	return o
 }
 
-// produce connects the scene's producer under a new client id.
-func (s *scene) produce(pairs ...string) *client {
+// produce connects the fixture's producer under a new client id.
+func (s *fixture) produce(pairs ...string) *client {
 	s.Helper()
 	return s.connect(with(with(s.transient(), "braid-producer", s.topic), pairs...))
 }
 
-func (s *scene) withSeq(seq, payload string, qos byte) packets.Packet {
+func (s *fixture) withSeq(seq, payload string, qos byte) packets.Packet {
 	pk := message(s.topic, payload, qos)
 	pk.Properties.User = mqtttest.UserProperties("braid-seq", seq)
 	return pk
@@ -37,7 +37,7 @@ func (c *client) expectReason(code byte, reason string) {
 	c.s.hasReason(last[0], code, reason)
 }
 
-func (s *scene) hasReason(pk packets.Packet, code byte, reason string) {
+func (s *fixture) hasReason(pk packets.Packet, code byte, reason string) {
 	s.Helper()
 	if got := pk.Properties.ReasonString; pk.ReasonCode != code || !strings.Contains(got, reason) {
 		s.Errorf("got code %#x and %q, want %#x and %q", pk.ReasonCode, got, code, reason)
@@ -46,7 +46,7 @@ func (s *scene) hasReason(pk packets.Packet, code byte, reason string) {
 
 func TestConnectWithTermsThatAreNotUnderstoodIsRefused(t *testing.T) {
 	long := strings.Repeat("x", 257)
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o := s.device()
 		holder := s.connect(o)
 		for reason, pairs := range map[string][]string{
@@ -73,7 +73,7 @@ func TestConnectWithTermsThatAreNotUnderstoodIsRefused(t *testing.T) {
 
 func TestProducersNumbersAreLoggedOnce(t *testing.T) {
 	const highest = "9223372036854775807"
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		listener, first := s.listener(1), s.produce("other", "is ignored", "other", "twice")
 		s.equal("a new producer's CONNACK", first.Connack.Properties.User, mqtttest.UserProperties("braid-last-seq", "0"))
 		first.Publish(s.withSeq("1", "a", 1), s.withSeq("1", "repeat", 0), s.withSeq("3", "b", 0), s.withSeq("05", "c", 2), s.withSeq("4", "gap", 2))
@@ -96,7 +96,7 @@ func TestProducersNumbersAreLoggedOnce(t *testing.T) {
 
 func TestProducersConnectFencesWhatIsUnderWay(t *testing.T) {
 	const count = 200
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		listener, old := s.listener(0), s.produce()
 		old.Publish(s.withSeq("1", "1", 1))
 		next := s.open(with(s.transient(), "braid-producer", s.topic))
@@ -122,7 +122,7 @@ func TestProducersConnectFencesWhatIsUnderWay(t *testing.T) {
 }
 
 func TestSeqThatIsNotValidEndsOnlyAProducersConnection(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		listener, plain := s.listener(1), s.publisher()
 		for _, seqs := range [][]string{{"0"}, {"-1"}, {""}, {"1.0"}, {"9223372036854775808"}, {"1", "2"}} {
 			pk := message(s.topic, "refused", 1)
@@ -144,7 +144,7 @@ func TestSeqThatIsNotValidEndsOnlyAProducersConnection(t *testing.T) {
 }
 
 func TestRetiredProducerIsForgotten(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		for _, c := range [][2]string{{"false", "7"}, {"true", "0"}} {
 			o := with(s.transient(), "braid-producer", s.topic)
 			gone := s.watchWill(&o)

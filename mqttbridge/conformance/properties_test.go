@@ -11,7 +11,7 @@ import (
 
 // The other properties have [MQTT-3.3.2-4], [MQTT-3.3.2-15] to [MQTT-3.3.2-17] and [MQTT-3.3.2-20].
 func TestMQTT_3_3_2_18_PropertiesAreForwardedUnalteredAndInOrder(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		live, offline, member := s.subscriber(1), s.subscriber(1), s.connect(s.transient(), s.shared(1))
 		offline.Disconnect()
 		pk := retained(s.topic, "body", 1)
@@ -35,7 +35,7 @@ func TestMQTT_3_3_2_18_PropertiesAreForwardedUnalteredAndInOrder(t *testing.T) {
 }
 
 func TestSection_4_10_ResponseFindsItsRequest(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		responder, request := s.listener(1), message(s.topic, "question", 1)
 		request.Properties = packets.Properties{ResponseTopic: unique(), CorrelationData: []byte{0, 7}}
 		requester := s.connect(s.transient(), filter(request.Properties.ResponseTopic, 1))
@@ -56,7 +56,7 @@ func aliased(topic string, alias uint16) packets.Packet {
 }
 
 func TestMQTT_3_3_2_12_ClientsAliasesAreResolved(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub, pub, other := s.connect(s.transient(), filter(s.topic+"/+", 1)), s.connect(s.device()), s.publisher()
 		a, b, c, highest := s.topic+"/a", s.topic+"/b", s.topic+"/c", pub.Connack.Properties.TopicAliasMaximum
 		pub.Publish(aliased(a, 1), aliased(b, highest))
@@ -77,7 +77,7 @@ func TestMQTT_3_3_2_12_ClientsAliasesAreResolved(t *testing.T) {
 
 func TestMQTT_3_1_2_26_BrokersAliasesStayWithinTheClientsMaximumAndItsConnection(t *testing.T) {
 	const most = 2
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		o.Properties.TopicAliasMaximum = most
 		sub, levels := s.connect(o, filter(s.topic+"/+", 1)), strings.Split("aababccabb", "")

@@ -13,7 +13,7 @@ import (
 )
 
 func TestMQTT_3_8_4_8_DeliveryIsAtTheLowerQoS(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		subs := []*client{s.listener(0), s.listener(1), s.listener(2)}
 		for _, from := range all {
 			pub := s.connect(mqtttest.Options{ID: unique(), Version: from})
@@ -28,7 +28,7 @@ func TestMQTT_3_8_4_8_DeliveryIsAtTheLowerQoS(t *testing.T) {
 }
 
 func TestMQTT_4_3_2_5_AcknowledgedIDNamesANewMessageWhateverItsDUP(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.listener(1), s.publisher()
 		for _, payload := range []string{"1", "2"} {
 			pk := message(s.topic, payload, 1)
@@ -42,7 +42,7 @@ func TestMQTT_4_3_2_5_AcknowledgedIDNamesANewMessageWhateverItsDUP(t *testing.T)
 
 func TestMQTT_2_2_1_4_IDInFlightIsNotUsedAgain(t *testing.T) {
 	const count = math.MaxUint16 + 10
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		sub, pub := s.subscriber(1), s.publisher()
 		var publishing errgroup.Group
 		publishing.Go(func() error {
@@ -74,7 +74,7 @@ func release(c *client, code byte) {
 }
 
 func TestMQTT_4_3_3_10_RepeatBeforePubrelIsDeliveredOnce(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.listener(2), s.publisher()
 		for _, dup := range []bool{false, true, false} {
 			exactlyOnce(pub, "first", dup)
@@ -87,7 +87,7 @@ func TestMQTT_4_3_3_10_RepeatBeforePubrelIsDeliveredOnce(t *testing.T) {
 }
 
 func TestMQTT_4_3_3_10_RepeatOnALaterConnectionIsDeliveredOnce(t *testing.T) {
-	cases(t, all, endings, func(s *scene, end ending) {
+	cases(t, all, endings, func(s *fixture, end ending) {
 		sub, pub := s.listener(2), s.connect(s.device())
 		exactlyOnce(pub, "first", false)
 		pub = end(pub) // as if the PUBREC was lost
@@ -102,7 +102,7 @@ func TestMQTT_4_3_3_10_RepeatOnALaterConnectionIsDeliveredOnce(t *testing.T) {
 }
 
 func TestMQTT_4_3_3_10_ConnectionCutBeforeAnyAnswerDeliversOnce(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.listener(2), s.connect(s.device())
 		cut := func(pk packets.Packet) {
 			pk.PacketID = 7
@@ -125,7 +125,7 @@ func TestMQTT_4_3_3_10_ConnectionCutBeforeAnyAnswerDeliversOnce(t *testing.T) {
 }
 
 func TestMQTT_3_1_2_4_CleanStartForgetsUnreleasedIDs(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, old := s.listener(2), s.connect(s.device())
 		exactlyOnce(old, "old", false)
 		exactlyOnce(s.connect(mqtttest.Options{ID: old.options.ID, Version: s.version}), "new", false)
@@ -134,7 +134,7 @@ func TestMQTT_3_1_2_4_CleanStartForgetsUnreleasedIDs(t *testing.T) {
 }
 
 func TestSection_3_6_2_1_PubrecForAnUnknownIDIsReleased(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		c := s.publisher()
 		c.answer(packets.Puback, 7)
 		c.answer(packets.Pubcomp, 8)
@@ -144,7 +144,7 @@ func TestSection_3_6_2_1_PubrecForAnUnknownIDIsReleased(t *testing.T) {
 }
 
 func TestMQTT_4_3_3_4_EachPubrecGetsItsPubrel(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "once")
 		id := sub.ExpectDeliveries(fresh("once", 2))[0].PacketID
@@ -159,7 +159,7 @@ func TestMQTT_4_3_3_4_EachPubrecGetsItsPubrel(t *testing.T) {
 }
 
 func TestMQTT_4_3_3_6_DeliveryResumesAtTheStepWhereItStopped(t *testing.T) {
-	cases(t, all, endings, func(s *scene, end ending) {
+	cases(t, all, endings, func(s *fixture, end ending) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "once")
 		id := sub.ExpectDeliveries(fresh("once", 2))[0].PacketID
@@ -181,7 +181,7 @@ func TestMQTT_4_3_3_6_DeliveryResumesAtTheStepWhereItStopped(t *testing.T) {
 }
 
 func TestMQTT_4_4_0_1_UnacknowledgedGoFirstInOrderWithTheirIDsAndDUP(t *testing.T) {
-	cases(t, all, endings, func(s *scene, end ending) {
+	cases(t, all, endings, func(s *fixture, end ending) {
 		sub, pub := s.subscriber(2), s.publisher()
 		pub.send(2, "a", "b", "c")
 		pub.send(1, "d", "e", "f", "g")
@@ -210,7 +210,7 @@ func TestMQTT_4_4_0_1_UnacknowledgedGoFirstInOrderWithTheirIDsAndDUP(t *testing.
 }
 
 func TestMQTT_4_4_0_2_ErrorCodeEndsADelivery(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		o.Properties.ReceiveMaximum = 1 // so each must also give back its place
 		sub := s.connect(o, filter(s.topic, 2))
@@ -227,7 +227,7 @@ func TestMQTT_4_4_0_2_ErrorCodeEndsADelivery(t *testing.T) {
 
 func TestSection_4_6_PipelinedQoS2KeepsItsOrderAtEachStep(t *testing.T) {
 	const count = 20 // A new connection has room for as many.
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.subscriber(2), s.publisher()
 		var sent, got [count]uint16
 		for i := range sent {
@@ -256,7 +256,7 @@ func TestMQTT_4_6_0_5_PipelinedPublishersKeepTheirOrderAcrossTopics(t *testing.T
 	// More than the broker reads ahead, so that it must push back and go on. In MQTT 5
 	// the Receive Maximum would forbid that.
 	const count, publishers = limits.Unanswered + 2000, 3
-	eachHeavy(t, []byte{v311}, func(s *scene) {
+	eachHeavy(t, []byte{v311}, func(s *fixture) {
 		sub := s.connect(s.transient(), filter(s.topic+"/#", 1))
 		var publishing errgroup.Group
 		for p := range publishers {
@@ -291,7 +291,7 @@ func TestChoice_AcknowledgementOfTheWrongTypeEndsTheConnectionAndCompletesNothin
 		"PUBACK at QoS 2":     {qos: 2, answer: packets.Puback},
 		"PUBCOMP too early":   {qos: 2, answer: packets.Pubcomp},
 		"PUBACK for a PUBREL": {qos: 2, answer: packets.Puback, released: true},
-	}, func(s *scene, m mistake) {
+	}, func(s *fixture, m mistake) {
 		sub := s.subscriber(2)
 		s.publisher().send(m.qos, "owed")
 		id := sub.ExpectDeliveries(fresh("owed", m.qos))[0].PacketID
@@ -310,7 +310,7 @@ func TestChoice_AcknowledgementOfTheWrongTypeEndsTheConnectionAndCompletesNothin
 }
 
 func TestChoice_PubrecFromAClientThatCommitsEndsTheConnection(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub := s.connect(s.committer(), filter(s.topic, 1))
 		s.publisher().send(2, "owed")
 		sub.answer(packets.Pubrec, sub.ExpectDeliveries(fresh("owed", 1))[0].PacketID)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, o := p.connectAdmin(), as(p.user, p.device())
 		c := p.connect(o, filter(p.in, 1))
 		p.change(p.user, map[string]string{passwordFile: passwordOf(p, p.user)}) // only the salt is new
@@ -33,7 +33,7 @@ func TestAccess_ReloadCutsOffAPasswordThatNoLongerHolds(t *testing.T) {
 }
 
 func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		other, secret := mqtttest.NewAuthority(p), p.user+jwtSecret
 		p.change(p.user, map[string]string{caFile: other.PEM(), crlFile: other.Revoke(p), secretFile: secret + "\n"})
 		revoked, later := p.authority.Issue(p, p.user), time.Now().Add(time.Hour)
@@ -58,7 +58,7 @@ func TestAccess_ReloadCutsOffARevokedCertificateOrKey(t *testing.T) {
 }
 
 func TestAccess_ReloadJudgesThePasswordBesideACertificate(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		own := p.authority.Issue(p, p.user)
 		both, alone := p.show("mqtts", own, as(p.user, p.transient())).admitted(), p.show("mqtts", own, p.transient()).admitted()
 		p.change(p.user, map[string]string{passwordFile: p.user + ":\n"})
@@ -68,7 +68,7 @@ func TestAccess_ReloadJudgesThePasswordBesideACertificate(t *testing.T) {
 }
 
 func TestAccess_ReloadChangesTheRightsOfLiveConnections(t *testing.T) {
-	withAuth(t, since311, func(p authScene) {
+	withAuth(t, since311, func(p authFixture) {
 		admin, c := p.connectAdmin(), p.connect(as(p.user, p.transient()))
 		p.expectToBeUser(c)
 		p.allow(p.out)
@@ -80,7 +80,7 @@ func TestAccess_ReloadChangesTheRightsOfLiveConnections(t *testing.T) {
 }
 
 func TestAccess_ReloadServesTheNewCertificate(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		before := p.show("mqtts", nil, as(p.user, p.transient())).admitted()
 		certificate, key := mqtttest.KeyPair(p, p.authority.Issue(p, p.topic))
 		p.change("", map[string]string{certFile: certificate, keyFile: key})
@@ -99,7 +99,7 @@ func TestAccess_ReloadServesTheNewCertificate(t *testing.T) {
 }
 
 func TestAccess_ReloadWithOneBadFileChangesNothing(t *testing.T) {
-	withAuth(t, only5, func(p authScene) {
+	withAuth(t, only5, func(p authFixture) {
 		c := p.connect(as(p.user, p.transient()))
 		// No other test's reload may put the rules right before they are looked at.
 		p.mu.Lock()

@@ -30,7 +30,7 @@ func (c *client) ask(options []string, filters ...string) packets.Packet {
 }
 
 // replaying is a transient client whose options were granted.
-func (s *scene) replaying(pattern string, options ...string) *client {
+func (s *fixture) replaying(pattern string, options ...string) *client {
 	s.Helper()
 	c := s.publisher()
 	ack := c.ask(options, pattern)
@@ -38,8 +38,8 @@ func (s *scene) replaying(pattern string, options ...string) *client {
 	return c
 }
 
-// metaSubscriber is an MQTT 5 transient client that gets the scene's topic with braid-meta.
-func (s *scene) metaSubscriber() *client {
+// metaSubscriber is an MQTT 5 transient client that gets the fixture's topic with braid-meta.
+func (s *fixture) metaSubscriber() *client {
 	s.Helper()
 	c := s.connect(mqtttest.Options{ID: unique(), Version: v5})
 	c.ask([]string{"meta", "true"}, s.topic)
@@ -47,7 +47,7 @@ func (s *scene) metaSubscriber() *client {
 }
 
 func TestChoice_ReplayFromEachKindOfPlace(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		p, watchWill := s.publisher(), s.metaSubscriber()
 		p.Publish(retained(s.topic, "1", 1))
 		token := mqtttest.UserProperty(watchWill.Receive(), "braid-token")
@@ -77,7 +77,7 @@ func TestChoice_ReplayFromEachKindOfPlace(t *testing.T) {
 }
 
 func TestChoice_ReplayOfTheLastGoesTopicByTopicInPlaceOfRetainedValues(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		p, a, b := s.publisher(), s.topic+"/a", s.topic+"/b"
 		p.Publish(retained(b, "b1", 1), message(a, "a1", 1), message(b, "b2", 0), retained(a, "a2", 1), message(b, "b3", 2))
 		c := s.connect(s.transient(), filter("$replay/last=2/"+s.topic+"/+", 2))
@@ -88,7 +88,7 @@ func TestChoice_ReplayOfTheLastGoesTopicByTopicInPlaceOfRetainedValues(t *testin
 }
 
 func TestChoice_FiltersOfOneSubscribeShareAReplay(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		p, a, b := s.publisher(), s.topic+"/a", s.topic+"/b"
 		p.Publish(message(b, "1", 1), message(a, "2", 1), message(b, "3", 1))
 		c := s.publisher()
@@ -99,7 +99,7 @@ func TestChoice_FiltersOfOneSubscribeShareAReplay(t *testing.T) {
 }
 
 func TestChoice_UnsubscribeTakesEitherSpellingOfAReplay(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		a, b := s.topic+"/a", s.topic+"/b"
 		c := s.connect(s.transient(), filter("$replay/last=1/"+a, 1), filter("$replay/last=1/"+b, 1), filter(s.topic, 1))
 		c.Unsubscribe(a, "$replay/last=1/"+b)
@@ -109,7 +109,7 @@ func TestChoice_UnsubscribeTakesEitherSpellingOfAReplay(t *testing.T) {
 }
 
 func TestChoice_DeviceCarriesOnWithItsReplayOnAnyNode(t *testing.T) {
-	cases(t, only5, endings, func(s *scene, end ending) {
+	cases(t, only5, endings, func(s *fixture, end ending) {
 		s.publisher().send(1, "1", "2", "3")
 		o := s.device()
 		o.Properties.ReceiveMaximum = 1
@@ -125,7 +125,7 @@ func TestChoice_DeviceCarriesOnWithItsReplayOnAnyNode(t *testing.T) {
 }
 
 func TestChoice_ReplayThatCannotBeHadIsRefused(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		c := s.publisher()
 		for _, options := range [][]string{{"from", "yesterday"}, {"last", "0"}, {"late", "first"}, {"meta", "1"}, {"form", "1h"}} {
 			ack := c.ask(options, s.topic)
@@ -139,7 +139,7 @@ func TestChoice_ReplayThatCannotBeHadIsRefused(t *testing.T) {
 }
 
 func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		live, plain := s.metaSubscriber(), s.listener(1)
 		sent := message(s.topic, "1", 1)
 		sent.Properties = everyProperty
@@ -168,7 +168,7 @@ func TestChoice_MetaLabelsDeliveriesTheSameOnEveryNode(t *testing.T) {
 }
 
 func TestChoice_WillIsLabelledAsOne(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		c, o := s.metaSubscriber(), s.transient()
 		o.Will = new(message(s.topic, "gone", 1))
 		s.connect(o).Close()
@@ -178,7 +178,7 @@ func TestChoice_WillIsLabelledAsOne(t *testing.T) {
 
 // A will has its version from the end of its connection, however long its delay.
 func TestChoice_LateMessageIsLabelledOrSkipped(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		watchWill, skipping := s.metaSubscriber(), s.replaying(s.topic, "late", "skip")
 		o := mqtttest.Options{ID: unique(), Version: v5, Persistent: true, Will: new(message(s.topic, "late", 1))}
 		o.Will.Properties.WillDelayInterval = 3600

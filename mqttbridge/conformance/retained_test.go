@@ -11,7 +11,7 @@ import (
 )
 
 func TestMQTT_3_3_1_5_RetainedIsSetReplacedAndDeleted(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		for _, step := range []struct {
 			publish packets.Packet
 			want    []seen
@@ -34,7 +34,7 @@ func TestMQTT_3_3_1_5_RetainedIsSetReplacedAndDeleted(t *testing.T) {
 }
 
 func TestMQTT_3_3_1_12_ForwardingClearsRetain(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		live, offline := s.listener(1), s.subscriber(1)
 		offline.Disconnect()
 		s.publisher().Publish(retained(s.topic, "put", 1), retained(s.topic, "", 1))
@@ -45,7 +45,7 @@ func TestMQTT_3_3_1_12_ForwardingClearsRetain(t *testing.T) {
 }
 
 func TestMQTT_3_3_1_13_RetainAsPublished(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub := s.connect(s.device(), packets.Subscription{Filter: s.topic, Qos: 1, RetainAsPublished: true})
 		s.publisher().Publish(retained(s.topic, "put", 1), message(s.topic, "plain", 1), retained(s.topic, "", 1))
 		sub.ExpectDeliveries(kept("put", 1), fresh("plain", 1), kept("", 1))
@@ -54,7 +54,7 @@ func TestMQTT_3_3_1_13_RetainAsPublished(t *testing.T) {
 }
 
 func TestMQTT_3_3_1_9_RetainHandling(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		pub := s.publisher()
 		pub.Publish(retained(s.topic, "value", 1))
 		for handling, subscribes := range [][2][]string{
@@ -75,7 +75,7 @@ func TestMQTT_3_3_1_9_RetainHandling(t *testing.T) {
 }
 
 func TestMQTT_3_8_4_4_SubscribingAgainKeepsTheBacklogAndRetainedFollowsIt(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		// With a window of one, the backlog is still there when the subscribe is applied.
 		o.Properties.ReceiveMaximum = 1
@@ -100,7 +100,7 @@ func retainMany(pub *mqtttest.Client, root string, count int) error {
 
 func TestChoice_RetainedScanResumesWhereItStopped(t *testing.T) {
 	const count, before = 3 * limits.PageMessages, limits.PageMessages + 100
-	eachHeavy(t, only5, func(s *scene) {
+	eachHeavy(t, only5, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		name := func(n int) string { return nthTopic(s.topic, n) }
 		s.must(retainMany(pub.Client, s.topic, count))

@@ -22,7 +22,7 @@ func TestChoice_RetentionKeepsValuesAndCommandsAndTellsOfTheRest(t *testing.T) {
 			t.Parallel()
 			const count, size = 10, 64 * limits.KiB
 			config.DataDir = t.TempDir()
-			s := newScene(t, v5, ownNode(t, config).MQTTAddr())
+			s := newFixture(t, v5, ownNode(t, config).MQTTAddr())
 			flood, value := unique(), unique()
 			device, backend, watchWill := s.subscriber(1), s.connect(s.device(), filter(flood, 1)), s.metaSubscriber()
 			device.Disconnect()

@@ -11,7 +11,7 @@ import (
 )
 
 func TestMQTT_3_1_2_5_ResumeHasWhatWasMissedAndRepeatsNothing(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.subscriber(2), s.publisher()
 		for i := range 6 {
 			live, offline, qos := "live "+strconv.Itoa(i), "offline "+strconv.Itoa(i), byte(1+i%2)
@@ -26,7 +26,7 @@ func TestMQTT_3_1_2_5_ResumeHasWhatWasMissedAndRepeatsNothing(t *testing.T) {
 }
 
 func TestMQTT_3_1_2_4_CleanStartWipesTheSession(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.subscriber(1), s.publisher()
 		pub.send(1, "in flight")
 		sub.ExpectDeliveries(fresh("in flight", 1))
@@ -50,7 +50,7 @@ func TestMQTT_3_1_4_3_TakeoversUnderLoadLoseNothingAndRepeatNoQoS2(t *testing.T)
 	const count, perConnection = 1500, 250
 	for _, qos := range []byte{1, 2} {
 		t.Run("QoS "+strconv.Itoa(int(qos)), func(t *testing.T) {
-			eachHeavy(t, since311, func(s *scene) {
+			eachHeavy(t, since311, func(s *fixture) {
 				sub, w := s.connect(s.device(), filter(s.topic+"/+", qos)), s.newWorkGroup()
 				w.qos = qos
 				w.publish(perConnection)
@@ -88,7 +88,7 @@ func TestMQTT_3_1_4_3_TakeoversUnderLoadLoseNothingAndRepeatNoQoS2(t *testing.T)
 }
 
 func TestChoice_QoS0IsNotKeptWhileOffline(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		low, pub := unique(), s.publisher()
 		sub := s.connect(s.device(), filter(s.topic, 1), filter(low, 0))
 		sub.Disconnect()
@@ -106,7 +106,7 @@ func TestSection_3_14_2_1_ShutdownSaysWhyAndCommitsProgress(t *testing.T) {
 			t.Parallel()
 			config := node.Config{NodeID: "alone", DataDir: t.TempDir(), Ack: ack}
 			n := ownNode(t, config)
-			s := newScene(t, v5, n.MQTTAddr())
+			s := newFixture(t, v5, n.MQTTAddr())
 			sub, pub := s.subscriber(1), s.connect(mqtttest.Options{ID: unique(), Version: v311})
 			pub.send(1, "done", "open")
 			sub.Ack(sub.ExpectDeliveries(fresh("done", 1), fresh("open", 1))[0])
@@ -116,7 +116,7 @@ func TestSection_3_14_2_1_ShutdownSaysWhyAndCommitsProgress(t *testing.T) {
 			s.must(n.Close())
 			sub.ExpectEnd(0x8B)
 			pub.ExpectEnd(0x8B)
-			newScene(t, v5, ownNode(t, config).MQTTAddr()).resume(sub.options).ExpectDeliveries(again("open", 1))
+			newFixture(t, v5, ownNode(t, config).MQTTAddr()).resume(sub.options).ExpectDeliveries(again("open", 1))
 		})
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func TestSection_4_8_2_OneBusyTopicSpreadsAndEachMessageGoesToOneMember(t *testing.T) {
-	cases(t, all, map[string]byte{"QoS 0": 0, "QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
+	cases(t, all, map[string]byte{"QoS 0": 0, "QoS 1": 1, "QoS 2": 2}, func(s *fixture, qos byte) {
 		w := s.newWorkGroup()
 		w.qos = qos
 		// Each joins with work under way, and so has it handed over.
@@ -25,7 +25,7 @@ func TestSection_4_8_2_OneBusyTopicSpreadsAndEachMessageGoesToOneMember(t *testi
 }
 
 func TestSection_4_8_2_EachGroupAndEachPlainSubscriptionGetsItsOwnCopy(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		both, pub := s.connect(s.transient(), s.shared(1), filter(s.topic, 2)), s.publisher()
 		otherName := s.connect(s.transient(), filter("$share/h/"+s.topic+"/#", 1))
 		otherFilter := s.connect(s.transient(), filter("$share/g/"+s.topic, 0))
@@ -44,7 +44,7 @@ func TestSection_4_8_2_EachGroupAndEachPlainSubscriptionGetsItsOwnCopy(t *testin
 }
 
 func TestSection_4_8_2_NoRetainedValueIsSentOnSubscribing(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		pub := s.publisher()
 		pub.Publish(retained(s.topic, "before", 1))
 		member := s.connect(s.transient(), s.shared(1))
@@ -58,7 +58,7 @@ func TestSection_4_8_2_GroupEndsWithItsLastSubscriber(t *testing.T) {
 	cases(t, all, map[string]func(*client){
 		"unsubscribe": func(c *client) { c.Unsubscribe(c.s.shared(1).Filter) },
 		"session end": func(c *client) { c.s.connect(mqtttest.Options{ID: c.options.ID, Version: c.s.version}) },
-	}, func(s *scene, leave func(*client)) {
+	}, func(s *fixture, leave func(*client)) {
 		last, pub := s.connect(s.device(), s.shared(1)), s.publisher()
 		last.Subscribe(s.shared(1)) // which must not count twice
 		pub.send(1, "in flight")
@@ -72,7 +72,7 @@ func TestSection_4_8_2_GroupEndsWithItsLastSubscriber(t *testing.T) {
 }
 
 func TestSection_4_8_2_UnacknowledgedQoS1GoesToAnotherMember(t *testing.T) {
-	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *scene, persistent bool) {
+	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *fixture, persistent bool) {
 		w, o := s.newWorkGroup(), s.transient()
 		o.Persistent = persistent
 		leaver := s.connect(o, s.shared(1))
@@ -95,7 +95,7 @@ func TestSection_4_8_2_UnacknowledgedQoS1GoesToAnotherMember(t *testing.T) {
 }
 
 // holdQoS2 has a member leave with a QoS 2 delivery begun, and another take its place.
-func holdQoS2(s *scene) (chosen, other *client, id uint16) {
+func holdQoS2(s *fixture) (chosen, other *client, id uint16) {
 	s.Helper()
 	o := s.device()
 	gone := s.watchWill(&o)
@@ -109,7 +109,7 @@ func holdQoS2(s *scene) (chosen, other *client, id uint16) {
 }
 
 func TestMQTT_4_8_2_4_QoS2IsCompletedWithTheMemberThatWasChosen(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		chosen, other, id := holdQoS2(s)
 		s.publisher().send(2, "marker")
 		other.ExpectPayloads("marker")
@@ -121,7 +121,7 @@ func TestMQTT_4_8_2_4_QoS2IsCompletedWithTheMemberThatWasChosen(t *testing.T) {
 }
 
 func TestMQTT_4_8_2_5_QoS2GoesToNobodyElseWhenTheChosenSessionEnds(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		chosen, other, _ := holdQoS2(s)
 		s.connect(mqtttest.Options{ID: chosen.options.ID, Version: s.version}).send(2, "marker")
 		other.ExpectPayloads("marker")
@@ -129,7 +129,7 @@ func TestMQTT_4_8_2_5_QoS2GoesToNobodyElseWhenTheChosenSessionEnds(t *testing.T)
 }
 
 func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		o, pub := s.device(), s.publisher()
 		gone := s.watchWill(&o)
 		chosen := s.connect(o, s.shared(2))
@@ -147,7 +147,7 @@ func TestMQTT_4_8_2_6_RejectedMessageGoesToNobodyElse(t *testing.T) {
 }
 
 func TestMQTT_3_10_4_3_MemberThatUnsubscribesFinishesWhatItHasAndGetsNoMore(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		w, leaver := s.newWorkGroup(), s.connect(s.device(), s.shared(1))
 		w.publish(20)
 		var open []packets.Packet
@@ -171,7 +171,7 @@ func TestMQTT_3_10_4_3_MemberThatUnsubscribesFinishesWhatItHasAndGetsNoMore(t *t
 }
 
 func TestChoice_BacklogIsTheGroupsWhileAllMembersAreOffline(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		w, o := s.newWorkGroup(), s.device()
 		gone := s.watchWill(&o)
 		s.connect(o, s.shared(1)).Close()
@@ -187,7 +187,7 @@ func TestChoice_BacklogIsTheGroupsWhileAllMembersAreOffline(t *testing.T) {
 }
 
 func TestChoice_MemberThatNeverAcknowledgesHoardsNothing(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		o, held := s.device(), 20
 		if s.version == v5 {
 			o.Properties.ReceiveMaximum, held = limits.Window, limits.GroupWindow
@@ -207,7 +207,7 @@ func TestChoice_MemberThatNeverAcknowledgesHoardsNothing(t *testing.T) {
 func TestChoice_MemberThatNeverReadsHoardsNothing(t *testing.T) {
 	// Far more than the socket holds. At QoS 0 what it does hold counts as delivered.
 	const count, inSocket = 96, 64
-	cases(t, []byte{v311}, map[string]byte{"QoS 0": 0, "QoS 1": 1}, func(s *scene, qos byte) {
+	cases(t, []byte{v311}, map[string]byte{"QoS 0": 0, "QoS 1": 1}, func(s *fixture, qos byte) {
 		w := s.newWorkGroup()
 		s.connect(s.device(), s.shared(qos))
 		w.size = 32 * limits.KiB
@@ -233,7 +233,7 @@ func subscribeWithOrder(c *client, order string) packets.Packet {
 }
 
 func TestChoice_BraidOrderKeepsEachTopicInOrderWhileMembersJoin(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		// One member asks for the whole group, so the others may be of any version.
 		w, asker := s.newWorkGroup(), s.connect(mqtttest.Options{ID: unique(), Version: v5})
 		w.topics = 60
@@ -259,7 +259,7 @@ func TestChoice_BraidOrderKeepsEachTopicInOrderWhileMembersJoin(t *testing.T) {
 }
 
 func TestChoice_BraidOrderWithAnotherValueIsRefused(t *testing.T) {
-	cases(t, only5, map[string]byte{"with its reason": 1, "without problem information": 0}, func(s *scene, wanted byte) {
+	cases(t, only5, map[string]byte{"with its reason": 1, "without problem information": 0}, func(s *fixture, wanted byte) {
 		o := s.transient()
 		o.Properties.RequestProblemInfo, o.Properties.RequestProblemInfoFlag = wanted, true
 		c := s.connect(o, filter(s.topic+"/marker", 1))

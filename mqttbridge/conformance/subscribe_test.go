@@ -15,7 +15,7 @@ import (
 )
 
 func TestSection_4_7_Wildcards(t *testing.T) {
-	// @ stands for a level that is the scene's own.
+	// @ stands for a level that is the fixture's own.
 	topics := []string{"$sys/@", "/@", "@", "@/", "@/A", "@/a", "@/a/b", "@/a/b/c", "@/c/b", "@/e\u0301/x", "@/\ufeffa/b", "x/@"}
 	matches := map[string][]string{
 		"@":          {"@"},
@@ -29,7 +29,7 @@ func TestSection_4_7_Wildcards(t *testing.T) {
 		"$sys/@":     {"$sys/@"},
 		"$sys/+":     {"$sys/@"},
 	}
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		own, last := strings.NewReplacer("@", s.topic, "$sys", "$"+s.topic).Replace, unique()
 		// The dispatcher, the backlog and the retained scan each match in their own way.
 		live, offline := map[string]*client{}, map[string]*client{}
@@ -50,7 +50,7 @@ func TestSection_4_7_Wildcards(t *testing.T) {
 }
 
 func TestMQTT_4_7_3_3_LongestTopicIsCarried(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		s.topic += strings.Repeat("/"+strings.Repeat("x", 299), 250)[:math.MaxUint16-len(s.topic)-1] + "x"
 		live := s.listener(1)
 		s.publisher().Publish(retained(s.topic, "value", 1))
@@ -61,7 +61,7 @@ func TestMQTT_4_7_3_3_LongestTopicIsCarried(t *testing.T) {
 }
 
 func TestMQTT_3_9_3_1_SubackHasACodeForEachFilterInOrder(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		c, refused := s.publisher(), filter("$replay/x", 1)
 		first := c.QueueWithID(mqtttest.SubscribePacket(filter(s.topic, 2), refused, filter(unique(), 0), filter("$share/g/"+unique(), 1)))
 		second := c.QueueWithID(mqtttest.SubscribePacket(refused))
@@ -78,7 +78,7 @@ func TestMQTT_3_9_3_1_SubackHasACodeForEachFilterInOrder(t *testing.T) {
 }
 
 func TestMQTT_3_8_4_3_SameFilterReplacesTheSubscription(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub, pub := s.connect(s.device(), packets.Subscription{Filter: s.topic, Qos: 2, Identifier: 9}), s.publisher()
 		sub.Subscribe(filter(s.topic, 0), filter(s.topic, 1)) // [MQTT-3.8.4-5]
 		for _, payload := range []string{"first", "marker"} {
@@ -93,7 +93,7 @@ func TestMQTT_3_8_4_3_SameFilterReplacesTheSubscription(t *testing.T) {
 }
 
 func TestMQTT_3_3_4_2_OverlappingSubscriptionsGetOneCopyAtTheHighestQoS(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		sub := s.connect(s.transient(), filter(s.topic+"/#", 0), filter(s.topic+"/a", 2), filter(s.topic+"/+", 1))
 		s.publisher().Publish(message(s.topic+"/a", "three", 2), message(s.topic+"/b", "two", 2), message(s.topic, "one", 2))
 		sub.ExpectDeliveries(fresh("three", 2), fresh("two", 1), fresh("one", 0))
@@ -102,7 +102,7 @@ func TestMQTT_3_3_4_2_OverlappingSubscriptionsGetOneCopyAtTheHighestQoS(t *testi
 
 func TestMQTT_3_3_4_4_DeliveryHasTheIdentifierOfEachSubscriptionThatMatches(t *testing.T) {
 	const highest = 1<<28 - 1
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		sub, pub := s.connect(s.device(), filter(s.topic+"/a", 1)), s.publisher()
 		expect := func(delivery seen, want ...int) packets.Packet {
 			s.Helper()
@@ -129,7 +129,7 @@ func TestMQTT_3_3_4_4_DeliveryHasTheIdentifierOfEachSubscriptionThatMatches(t *t
 }
 
 func TestMQTT_3_8_3_3_NoLocalGoesByClientID(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		noLocal := packets.Subscription{Filter: s.topic + "/#", Qos: 2, NoLocal: true}
 		c, pub := s.connect(s.device(), noLocal), s.publisher()
 		for range 2 {
@@ -148,7 +148,7 @@ func TestMQTT_3_8_3_3_NoLocalGoesByClientID(t *testing.T) {
 }
 
 func TestMQTT_3_10_4_1_UnsubscribeStopsJustTheFilterThatItNames(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		dropped, stays, pub := s.topic+"/dropped", s.topic+"/stays", s.publisher()
 		sub := s.connect(s.device(), filter(dropped, 2), filter(stays, 1))
 		pub.Publish(message(dropped, "in flight", 1), message(dropped, "in flight", 2))
@@ -167,7 +167,7 @@ func TestMQTT_3_10_4_1_UnsubscribeStopsJustTheFilterThatItNames(t *testing.T) {
 }
 
 func TestSection_3_9_3_SharedSubscriptionPastTheSessionsLimitIsRefused(t *testing.T) {
-	s := newScene(t, v5, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr())
+	s := newFixture(t, v5, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr())
 	filters := make([]packets.Subscription, limits.SharedSubscriptions+1)
 	for i := range filters {
 		filters[i] = filter("$share/"+strconv.Itoa(i)+"/"+s.topic, 1)

@@ -23,7 +23,7 @@ func (c *client) expectUptime(retain bool) {
 }
 
 func TestSysIsRetainedAtQoS0AndFollowsItsSession(t *testing.T) {
-	each(t, all, func(s *scene) {
+	each(t, all, func(s *fixture) {
 		c := s.connect(s.device(), filter(uptime, 2))
 		c.expectUptime(true)
 		c.Disconnect()
@@ -36,13 +36,13 @@ func TestSysIsRetainedAtQoS0AndFollowsItsSession(t *testing.T) {
 }
 
 func TestSysIsBeyondALeadingWildcard(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		s.connect(s.transient(), filter("+/broker/uptime", 0)).expectQuiet()
 	})
 }
 
 func TestSysCannotBeWritten(t *testing.T) {
-	each(t, since311, func(s *scene) {
+	each(t, since311, func(s *fixture) {
 		name := "$SYS/" + s.topic
 		watcher := s.connect(s.transient(), filter(name, 1), filter(s.topic, 1))
 		o := s.transient()
@@ -58,7 +58,7 @@ func TestSysCannotBeWritten(t *testing.T) {
 }
 
 func TestSysCannotBeSharedReplayedOrCommitted(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		for pattern, o := range map[string]mqtttest.Options{
 			"$share/g/$SYS/#":       s.transient(),
 			"$replay/last=1/$SYS/#": s.transient(),
@@ -74,7 +74,7 @@ func TestSysCannotBeSharedReplayedOrCommitted(t *testing.T) {
 func TestSysObeysTheACL(t *testing.T) {
 	t.Parallel()
 	n := ownNode(t, node.Config{DataDir: t.TempDir(), ACLFile: mqtttest.TempFile(t, "topic readwrite #\ntopic readwrite "+uptime+"\n")})
-	s := newScene(t, v5, n.MQTTAddr())
+	s := newFixture(t, v5, n.MQTTAddr())
 	c := s.connect(s.transient(), filter("$SYS/#", 0))
 	c.expectUptime(true)
 	c.expectAnswer(packets.Puback, c.QueueWithID(message(uptime, "forged", 1)), 0x87)
@@ -82,7 +82,7 @@ func TestSysObeysTheACL(t *testing.T) {
 
 func TestSysCountsTheNodesOwnTraffic(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, v311, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr())
+	s := newFixture(t, v311, ownNode(t, node.Config{DataDir: t.TempDir()}).MQTTAddr())
 	s.topic = "t"
 	away := s.connect(mqtttest.Options{ID: "a", Persistent: true}, filter("u", 1)) // 15 and 8 bytes, answered by 4 and 5
 	c := s.connect(mqtttest.Options{ID: "c"}, filter("t", 1))                      // the same

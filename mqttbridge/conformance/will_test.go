@@ -9,8 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// withWill is a device whose will is "offline" on the scene's topic.
-func (s *scene) withWill(delay uint32) mqtttest.Options {
+// withWill is a device whose will is "offline" on the fixture's topic.
+func (s *fixture) withWill(delay uint32) mqtttest.Options {
 	o := s.device()
 	o.Will = new(message(s.topic, "offline", 1))
 	o.Will.Properties.WillDelayInterval = delay
@@ -19,27 +19,27 @@ func (s *scene) withWill(delay uint32) mqtttest.Options {
 
 // returnAndMark connects without a will, and publishes a marker. By then the
 // connection before has ended, and any will that was due has been published.
-func (s *scene) returnAndMark(o mqtttest.Options) {
+func (s *fixture) returnAndMark(o mqtttest.Options) {
 	s.Helper()
 	o.Will = nil
 	s.resume(o).send(1, "marker")
 }
 
 func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
-	cases(t, all, map[string]func(*scene, mqtttest.Options){
-		"hang-up": func(s *scene, o mqtttest.Options) { s.connect(o).Close() },
-		"hang-up within a packet": func(s *scene, o mqtttest.Options) {
+	cases(t, all, map[string]func(*fixture, mqtttest.Options){
+		"hang-up": func(s *fixture, o mqtttest.Options) { s.connect(o).Close() },
+		"hang-up within a packet": func(s *fixture, o mqtttest.Options) {
 			c := s.connect(o)
 			c.QueueBytes(0x30, 0x09, 0x00)
 			s.must(c.Flush())
 			c.Close()
 		},
-		"protocol error": func(s *scene, o mqtttest.Options) {
+		"protocol error": func(s *fixture, o mqtttest.Options) {
 			c := s.connect(o)
 			c.Queue(mqtttest.ConnectPacket(o))
 			c.ExpectEnd(0x82)
 		},
-		"malformed DISCONNECT": func(s *scene, o mqtttest.Options) { // [MQTT-3.14.1-1]
+		"malformed DISCONNECT": func(s *fixture, o mqtttest.Options) { // [MQTT-3.14.1-1]
 			c := s.connect(o)
 			if s.version == v31 { // It may have any flags, but no body.
 				c.QueueBytes(0xE0, 0x01, 0x00)
@@ -48,17 +48,17 @@ func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
 			}
 			c.ExpectEnd(0x81)
 		},
-		"keepalive": func(s *scene, o mqtttest.Options) {
+		"keepalive": func(s *fixture, o mqtttest.Options) {
 			o.Keepalive = 1
 			s.connect(o).ExpectEnd(0x8D)
 		},
-		"takeover": func(s *scene, o mqtttest.Options) {
+		"takeover": func(s *fixture, o mqtttest.Options) {
 			old := s.connect(o)
 			o.Will = nil
 			s.resume(o)
 			old.ExpectEnd(0x8E)
 		},
-	}, func(s *scene, live func(*scene, mqtttest.Options)) {
+	}, func(s *fixture, live func(*fixture, mqtttest.Options)) {
 		watcher, o := s.listener(1), s.withWill(0)
 		live(s, o)
 		watcher.ExpectPayloads("offline")
@@ -68,7 +68,7 @@ func TestMQTT_3_1_2_8_WillIsPublishedOnce(t *testing.T) {
 }
 
 func TestSection_3_14_2_1_DisconnectWithAnyOtherCodeKeepsTheWill(t *testing.T) {
-	cases(t, only5, map[string]byte{"with will message": 0x04, "unspecified error": 0x80}, func(s *scene, code byte) {
+	cases(t, only5, map[string]byte{"with will message": 0x04, "unspecified error": 0x80}, func(s *fixture, code byte) {
 		watcher, c := s.listener(1), s.connect(s.withWill(0))
 		c.Queue(disconnect(code, packets.Properties{}))
 		s.equal("packets after DISCONNECT", len(c.ExpectClosed()), 0)
@@ -77,7 +77,7 @@ func TestSection_3_14_2_1_DisconnectWithAnyOtherCodeKeepsTheWill(t *testing.T) {
 }
 
 func TestMQTT_3_14_4_3_DisconnectDiscardsTheWillThoughAReconnectFollowsAtOnce(t *testing.T) {
-	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *scene, persistent bool) {
+	cases(t, all, map[string]bool{"kept session": true, "clean session": false}, func(s *fixture, persistent bool) {
 		watcher, o := s.listener(1), s.withWill(0)
 		o.Persistent = persistent
 		for range 10 {
@@ -95,7 +95,7 @@ func TestMQTT_3_1_2_15_WillHasItsQoSAndRetain(t *testing.T) {
 	cases(t, all, map[string]seen{
 		"QoS 0 retained": kept("offline", 0), "QoS 2 retained": kept("offline", 2),
 		"QoS 1": fresh("offline", 1), // [MQTT-3.1.2-14]
-	}, func(s *scene, will seen) {
+	}, func(s *fixture, will seen) {
 		watcher, o := s.listener(2), s.transient()
 		o.Will = new(message(s.topic, will.Payload, will.QoS))
 		o.Will.FixedHeader.Retain = will.Retain
@@ -112,7 +112,7 @@ func TestMQTT_3_1_2_15_WillHasItsQoSAndRetain(t *testing.T) {
 }
 
 func TestMQTT_3_1_3_10_WillCarriesItsPropertiesAndItsExpiryStartsWhenItIsPublished(t *testing.T) {
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		const expiry, delay = 600, 2
 		watcher, o := s.listener(1), s.withWill(0)
 		o.Will.Properties = everyProperty
@@ -132,7 +132,7 @@ func TestSection_3_1_3_2_2_WillWaitsForItsDelayOrTheSessionsEnd(t *testing.T) {
 		"delay":                    {delay: 2, expiry: 3600, due: 2},
 		"cut short by expiry":      {delay: 3600, expiry: 2, due: 2},
 		"session that is not kept": {delay: 3600},
-	}, func(s *scene, c timing) {
+	}, func(s *fixture, c timing) {
 		watcher, o := s.listener(1), s.withWill(c.delay)
 		o.Properties = sessionExpiry(c.expiry)
 		device, start := s.connect(o), time.Now()
@@ -147,7 +147,7 @@ func TestSection_3_1_3_2_2_WillWaitsForItsDelayOrTheSessionsEnd(t *testing.T) {
 }
 
 func TestSection_3_1_3_2_2_CleanStartPublishesADelayedWill(t *testing.T) {
-	cases(t, only5, map[string]bool{"offline": true, "connected": false}, func(s *scene, offline bool) {
+	cases(t, only5, map[string]bool{"offline": true, "connected": false}, func(s *fixture, offline bool) {
 		watcher, old := s.listener(1), s.connect(s.withWill(3600))
 		if offline {
 			old.Close()
@@ -159,7 +159,7 @@ func TestSection_3_1_3_2_2_CleanStartPublishesADelayedWill(t *testing.T) {
 
 func TestMQTT_3_1_3_9_ReconnectWithinTheDelayDiscardsTheWill(t *testing.T) {
 	const delay = 5 // longer than a reconnect takes, on a loaded machine too
-	each(t, only5, func(s *scene) {
+	each(t, only5, func(s *fixture) {
 		watcher, lost, replaced := s.listener(1), s.connect(s.withWill(delay)), s.connect(s.withWill(delay))
 		lost.Close()
 		lost.resume()
@@ -173,7 +173,7 @@ func TestMQTT_3_1_3_9_ReconnectWithinTheDelayDiscardsTheWill(t *testing.T) {
 }
 
 func TestChoice_OldOfflineNeverOverwritesANewerOnline(t *testing.T) {
-	cases(t, all, map[string]bool{"hang-up": true, "takeover": false}, func(s *scene, hangUp bool) {
+	cases(t, all, map[string]bool{"hang-up": true, "takeover": false}, func(s *fixture, hangUp bool) {
 		watcher, o := s.listener(1), s.withWill(0)
 		o.Will.FixedHeader.Retain = true
 		for i := range 6 {

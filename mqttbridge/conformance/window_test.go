@@ -8,8 +8,8 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 )
 
-// fill publishes count numbered messages to the scene's topic.
-func (s *scene) fill(count int, qos byte) {
+// fill publishes count numbered messages to the fixture's topic.
+func (s *fixture) fill(count int, qos byte) {
 	s.Helper()
 	s.must(s.publisher().Stream(count, count, func(n int) packets.Packet { return message(s.topic, numbered(n, 0), qos) }))
 }
@@ -54,7 +54,7 @@ func (c *client) completeAll(deliveries []packets.Packet) {
 }
 
 func TestChoice_WindowStartsAt20AndGrowsWithEachCompletedDelivery(t *testing.T) {
-	cases(t, all, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *scene, qos byte) {
+	cases(t, all, map[string]byte{"QoS 1": 1, "QoS 2": 2}, func(s *fixture, qos byte) {
 		sub := s.subscriber(qos)
 		sub.Disconnect()
 		s.fill(170, qos)
@@ -78,15 +78,15 @@ func TestChoice_WindowStartsAt20AndGrowsWithEachCompletedDelivery(t *testing.T) 
 }
 
 func TestChoice_ClientThatNamesItsWindowHasAllOfItAtOnce(t *testing.T) {
-	options := map[string]func(*scene) mqtttest.Options{
-		"commits": func(s *scene) mqtttest.Options { return s.committer() },
-		"Receive Maximum": func(s *scene) mqtttest.Options {
+	options := map[string]func(*fixture) mqtttest.Options{
+		"commits": func(s *fixture) mqtttest.Options { return s.committer() },
+		"Receive Maximum": func(s *fixture) mqtttest.Options {
 			o := s.device()
 			o.Properties.ReceiveMaximum = 100
 			return o
 		},
 	}
-	cases(t, only5, options, func(s *scene, options func(*scene) mqtttest.Options) {
+	cases(t, only5, options, func(s *fixture, options func(*fixture) mqtttest.Options) {
 		sub := s.connect(options(s), filter(s.topic, 1))
 		s.fill(100, 1)
 		sub.expectWindow(0, 100)

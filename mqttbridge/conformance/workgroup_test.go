@@ -15,13 +15,13 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
 )
 
-// shared is a subscription of the scene's group to the scene's topics.
-func (s *scene) shared(qos byte) packets.Subscription { return filter("$share/g/"+s.topic+"/#", qos) }
+// shared is a subscription of the fixture's group to the fixture's topics.
+func (s *fixture) shared(qos byte) packets.Subscription { return filter("$share/g/"+s.topic+"/#", qos) }
 
 // workGroup is the members of a group that do their work, and the publisher of that
 // work. It fails the test if a message comes twice.
 type workGroup struct {
-	s   *scene
+	s   *fixture
 	pub *client
 	// qos, size and topics shape the messages, which are numbered from zero.
 	qos          byte
@@ -37,7 +37,7 @@ type delivery struct {
 	packets.Packet
 }
 
-func (s *scene) newWorkGroup() *workGroup {
+func (s *fixture) newWorkGroup() *workGroup {
 	s.Helper()
 	return &workGroup{s: s, pub: s.publisher(), qos: 1, topics: 1, deliveries: make(chan delivery, 4096), done: map[int]bool{}}
 }

@@ -28,11 +28,11 @@ var (
 	versionNames = map[byte]string{v31: "3.1", v311: "3.1.1", v5: "5"}
 )
 
-// scene is one run of a test: in one version, and one placement of its clients.
-type scene struct {
+// fixture is one run of a test: in one version, and one placement of its clients.
+type fixture struct {
 	*testing.T
 	version byte
-	// topic is the scene's own.
+	// topic is the fixture's own.
 	topic string
 
 	addrs []string
@@ -42,14 +42,14 @@ type scene struct {
 }
 
 // each runs a test in these versions and both placements, beside other tests.
-func each(t *testing.T, versions []byte, test func(*scene)) {
+func each(t *testing.T, versions []byte, test func(*fixture)) {
 	t.Parallel()
 	eachHeavy(t, versions, test)
 }
 
 // eachHeavy is for a test that loads the cluster. It runs before those that keep time.
 // A short run has only the newest version, across nodes.
-func eachHeavy(t *testing.T, versions []byte, test func(*scene)) {
+func eachHeavy(t *testing.T, versions []byte, test func(*fixture)) {
 	if testing.Short() {
 		versions = versions[len(versions)-1:]
 	}
@@ -63,22 +63,22 @@ func eachHeavy(t *testing.T, versions []byte, test func(*scene)) {
 		for placement, addrs := range placements {
 			t.Run(versionNames[version]+" "+placement, func(t *testing.T) {
 				t.Parallel()
-				test(newScene(t, version, addrs...))
+				test(newFixture(t, version, addrs...))
 			})
 		}
 	}
 }
 
 // cases runs each entry of a table as a test of its own.
-func cases[Case any](t *testing.T, versions []byte, table map[string]Case, test func(*scene, Case)) {
+func cases[Case any](t *testing.T, versions []byte, table map[string]Case, test func(*fixture, Case)) {
 	t.Parallel()
 	for name, c := range table {
-		t.Run(name, func(t *testing.T) { each(t, versions, func(s *scene) { test(s, c) }) })
+		t.Run(name, func(t *testing.T) { each(t, versions, func(s *fixture) { test(s, c) }) })
 	}
 }
 
-func newScene(t *testing.T, version byte, addrs ...string) *scene {
-	return &scene{T: t, version: version, topic: unique(), addrs: addrs, last: map[string]string{}}
+func newFixture(t *testing.T, version byte, addrs ...string) *fixture {
+	return &fixture{T: t, version: version, topic: unique(), addrs: addrs, last: map[string]string{}}
 }
 
 // ownNode is for a test of a node's settings, or of its end.
@@ -93,7 +93,7 @@ func ownNode(t *testing.T, config node.Config) *node.Node {
 }
 
 // place picks the node for a client's next connection.
-func (s *scene) place(id string) string {
+func (s *fixture) place(id string) string {
 	if s.turn++; s.addrs[s.turn%len(s.addrs)] == s.last[id] {
 		s.turn++
 	}
@@ -102,17 +102,17 @@ func (s *scene) place(id string) string {
 }
 
 // transient is the options of a session that ends with its connection.
-func (s *scene) transient() mqtttest.Options {
+func (s *fixture) transient() mqtttest.Options {
 	return mqtttest.Options{ID: unique(), Version: s.version}
 }
 
 // device is the options of a session that is kept.
-func (s *scene) device() mqtttest.Options {
+func (s *fixture) device() mqtttest.Options {
 	return mqtttest.Options{ID: unique(), Version: s.version, Persistent: true}
 }
 
 // open queues a CONNECT, and leaves the CONNACK to the test.
-func (s *scene) open(o mqtttest.Options) *client {
+func (s *fixture) open(o mqtttest.Options) *client {
 	s.Helper()
 	c := &client{mqtttest.Open(s.T, s.place(o.ID), o.Version), s, o}
 	c.Queue(mqtttest.ConnectPacket(o))
@@ -120,7 +120,7 @@ func (s *scene) open(o mqtttest.Options) *client {
 }
 
 // connect starts a new session, and subscribes it to the filters.
-func (s *scene) connect(o mqtttest.Options, filters ...packets.Subscription) *client {
+func (s *fixture) connect(o mqtttest.Options, filters ...packets.Subscription) *client {
 	s.Helper()
 	c := s.enter(o, false)
 	if len(filters) > 0 {
@@ -132,12 +132,12 @@ func (s *scene) connect(o mqtttest.Options, filters ...packets.Subscription) *cl
 }
 
 // resume connects to a session that must be there.
-func (s *scene) resume(o mqtttest.Options) *client {
+func (s *fixture) resume(o mqtttest.Options) *client {
 	s.Helper()
 	return s.enter(o, o.Version != v31) // 3.1 has no Session Present
 }
 
-func (s *scene) enter(o mqtttest.Options, present bool) *client {
+func (s *fixture) enter(o mqtttest.Options, present bool) *client {
 	s.Helper()
 	c := &client{mqtttest.Connect(s.T, s.place(o.ID), o), s, o}
 	s.equal("Session Present", c.Connack.SessionPresent, present)
@@ -145,26 +145,26 @@ func (s *scene) enter(o mqtttest.Options, present bool) *client {
 }
 
 // publisher is a transient client without subscriptions.
-func (s *scene) publisher() *client {
+func (s *fixture) publisher() *client {
 	s.Helper()
 	return s.connect(s.transient())
 }
 
-// listener is a transient client that subscribes to the scene's topic.
-func (s *scene) listener(qos byte) *client {
+// listener is a transient client that subscribes to the fixture's topic.
+func (s *fixture) listener(qos byte) *client {
 	s.Helper()
 	return s.connect(s.transient(), filter(s.topic, qos))
 }
 
-// subscriber is a device that subscribes to the scene's topic.
-func (s *scene) subscriber(qos byte) *client {
+// subscriber is a device that subscribes to the fixture's topic.
+func (s *fixture) subscriber(qos byte) *client {
 	s.Helper()
 	return s.connect(s.device(), filter(s.topic, qos))
 }
 
 // watchWill gives o a will, and returns a function that waits for it. The cluster
 // has then ended that connection.
-func (s *scene) watchWill(o *mqtttest.Options) (wait func()) {
+func (s *fixture) watchWill(o *mqtttest.Options) (wait func()) {
 	s.Helper()
 	topic := unique()
 	o.Will = new(message(topic, "gone", 1))
@@ -176,7 +176,7 @@ func (s *scene) watchWill(o *mqtttest.Options) (wait func()) {
 }
 
 // elapse returns once these seconds have passed by the cluster's clock.
-func (s *scene) elapse(seconds uint32) {
+func (s *fixture) elapse(seconds uint32) {
 	s.Helper()
 	o := mqtttest.Options{ID: unique(), Version: v5, Persistent: true}
 	wait := s.watchWill(&o)
@@ -185,22 +185,22 @@ func (s *scene) elapse(seconds uint32) {
 	wait()
 }
 
-func (s *scene) equal(what string, got, want any) {
+func (s *fixture) equal(what string, got, want any) {
 	s.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
 		s.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }
 
-func (s *scene) must(err error) {
+func (s *fixture) must(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
 	}
 }
 
-// code is a reason code as the scene's version has it: MQTT 5's, or else old.
-func (s *scene) code(in5, old byte) byte {
+// code is a reason code as the fixture's version has it: MQTT 5's, or else old.
+func (s *fixture) code(in5, old byte) byte {
 	if s.version == v5 {
 		return in5
 	}
