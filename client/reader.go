@@ -26,9 +26,9 @@ import (
 // under way complete. In a group, a broken connection also ends the Reader's grants. Messages may then go to another
 // member and, if the Reader has hooks, uncommitted messages are returned again.
 type Reader struct {
-	driver   driver
-	config   ReaderConfig
-	clientID string
+	driver    driver
+	config    ReaderConfig
+	clientID  string
 	hooksDone chan struct{}
 
 	// machine and the fields after it are guarded by the driver's lock.

@@ -175,7 +175,8 @@ func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 	}
 }
 
-// connection fails a read after readTimeout of silence. If a deadline cannot be set, the next read fails anyway.
+// connection fails a read after readTimeout of silence. It ignores errors in setting deadlines, as the next read fails
+// too.
 type connection struct {
 	net.Conn
 	in  *bufio.Reader

@@ -80,8 +80,8 @@ func (m *Machine[M]) SetGrants(grants []extension.Grant, deadline time.Time) {
 	m.abandonBuffered(func(item *Item[M]) bool { return m.grants[item.lane].phase > active })
 }
 
-// endGrants ends grants and abandons their messages. A lane that is in held has been granted again, so it keeps its
-// pending commits, which are then sent by position.
+// endGrants also abandons the grants' messages. A lane that is in held has been granted again, so it keeps its pending
+// commits, which are then sent by position.
 func (m *Machine[M]) endGrants(hasEnded func(*grant) bool, held map[Lane]ident.Grant) {
 	lost := map[Lane]bool{}
 	for _, g := range m.sortedGrants() {

@@ -39,8 +39,8 @@ type Machine[M any] struct {
 	unfinished map[messageKey]*Item[M]
 	// arrivals are this connection's deliveries, from the first that the program has not read. The packet ids of
 	// earlier deliveries wait in pubacks until they are sent.
-	arrivals []arrival[M]
-	pubacks  []ident.PacketID
+	arrivals  []arrival[M]
+	pubacks   []ident.PacketID
 	handedOut map[Lane]int
 
 	// commitQueue has the messages for the next commit request, and commitsSent those of the request in flight.

@@ -46,10 +46,9 @@ type Connack struct {
 	Window, MaxSize int
 }
 
-// End says why a machine has ended, and lists its remaining messages, oldest first.
+// End says why a machine has ended, and lists its remaining messages as client.WriteError does.
 type End[M any] struct {
-	Cause error
-	// The messages in InDoubt may have been written. Those in Unwritten came after them, and were not.
+	Cause              error
 	InDoubt, Unwritten []Entry[M]
 }
 

@@ -116,7 +116,7 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return t.pinnedTo(node).RoundTrip(second)
 }
 
-// provenToken reads the file that a 401 response names, and returns its token only if the response proves to know it.
+// provenToken returns the token in the file that a 401 response names, if the response proves that its sender knows it.
 func provenToken(refusal http.Header, node net.Addr, challenge string) (string, error) {
 	path, err := url.PathUnescape(refusal.Get(fileHeader))
 	if err != nil || filepath.Base(path) != FileName {

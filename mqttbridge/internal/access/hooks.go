@@ -85,8 +85,8 @@ func (h *Hooks) connect(login Login) (*hookClient, error) {
 	return c, nil
 }
 
-// authenticate asks the hooks, and returns the user name as they leave it, since a hook may replace it. They are always
-// shown the claimed name. The admitted name is put back afterwards, so no topic is checked under another.
+// authenticate shows the hooks the claimed name, and returns it as they leave it, since a hook may replace it. The
+// admitted name is put back afterwards, so no topic is checked under another.
 func (c *hookClient) authenticate() (user string, ok bool) {
 	if c == nil || !c.hooks.authenticates {
 		return "", false

@@ -83,7 +83,7 @@ var (
 	errCertificateExpired = codec.WithReason(packets.ErrMaxConnectTime, "the client certificate, or one of its issuers', has expired")
 )
 
-// expiry is when each of a connection's credentials expires, or zero for one that it does not have.
+// expiry has a zero time for a credential that the connection does not have.
 type expiry struct{ token, certificate time.Time }
 
 // setExpiry has the rights revoked at the earlier time in e, and no longer at any other. It needs the controller's lock.

@@ -158,8 +158,8 @@ func (r *Reader) readLength() (length, size int, err error) {
 	return 0, 0, malformed("the remaining length takes more than four bytes")
 }
 
-// readProtocol learns the version ahead of the body, so that even a CONNECT that is too large to read is refused in a
-// form that its client understands.
+// readProtocol learns the version ahead of the body, so that even a CONNECT that is too large is refused in the right
+// form.
 func (r *Reader) readProtocol(pk *Packet) error {
 	start, err := r.in.peek(min(pk.FixedHeader.Remaining, protocolHeaderSize))
 	if err != nil {

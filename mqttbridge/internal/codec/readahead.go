@@ -8,15 +8,15 @@ import (
 )
 
 const (
-	// smallBufferBytes is the buffer that every connection holds, idle or not. A device's usual packet fits.
+	// Every connection holds a small buffer, in which a device's usual packet fits. It borrows a large one while it has
+	// more.
 	smallBufferBytes = 512
-	// largeBufferBytes is the buffer that a connection borrows while it has more than that to read.
 	largeBufferBytes = limits.SmallPacketBytes
 )
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeBufferBytes]byte) }}
 
-// readAhead is a buffered reader that holds only a small buffer while it waits for an idle client.
+// readAhead is a buffered reader.
 type readAhead struct {
 	from io.Reader
 	// unread is a part of small or of large.

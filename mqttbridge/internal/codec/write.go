@@ -23,8 +23,8 @@ type Writer struct {
 	maxSize uint32
 	// noProblemInfo means that the client wants reason strings only in a CONNACK or a DISCONNECT.
 	noProblemInfo bool
-	count   int32
-	aliases outboundAliases
+	count         int32
+	aliases       outboundAliases
 }
 
 // NewWriter returns a Writer for the client that sent connect.

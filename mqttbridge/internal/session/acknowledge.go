@@ -27,11 +27,10 @@ const (
 // AckResult says how an acknowledgement fitted its delivery.
 type AckResult int
 
-// The results. UnknownID means that no delivery in flight has the packet id.
+// After a WrongType the caller must end the connection.
 const (
-	UnknownID AckResult = iota
-	// WrongType means that the delivery awaits another type of packet. The caller must end the connection.
-	WrongType
+	UnknownID AckResult = iota // No delivery in flight has the packet id.
+	WrongType                  // The delivery awaits another type of packet.
 	Accepted
 )
 

@@ -12,8 +12,7 @@ import (
 // lets more be sent.
 //
 // Each delivery waits for a progress, as at QoS 2. That costs a round trip, but whatever the client has seen is then
-// committed, in the window, or pending in a lane. After a reconnect it can thus commit by position at once, without
-// waiting for deliveries that its own full buffer may be holding up.
+// committed, in the window, or pending in a lane. So after a reconnect it can commit by position at once.
 type CommitOptions struct {
 	// Bytes bounds the deliveries that await their PUBACK. The last may go over.
 	Bytes int
@@ -147,8 +146,8 @@ func (s *Session) completeMatching(matches func(inflight) bool) {
 	}
 }
 
-// confirmCommits confirms the requests that the progress just applied has covered. It then tells the client of the
-// lanes that this progress released, so that the notice comes between its confirmations and those of the next.
+// confirmCommits confirms the requests that the progress just applied has covered. The notice of the lanes that it
+// released follows them, and so comes before the confirmations of the next progress.
 func (s *Session) confirmCommits() {
 	for c := &s.commit; len(c.unconfirmed) > 0 && c.unconfirmed[0].waitsFor <= s.progressApplied; {
 		c.reports = append(c.reports, Report{Confirms: pop(&c.unconfirmed).id})
@@ -182,7 +181,7 @@ func (s *Session) notifyGrants(g *group) {
 	}
 }
 
-// Reports takes what is to be sent to a client that commits, in order and ahead of any later delivery.
+// Reports must follow each event for a client that commits. Its results are to be sent ahead of any later delivery.
 func (s *Session) Reports() []Report {
 	reports := s.commit.reports
 	s.commit.reports = nil

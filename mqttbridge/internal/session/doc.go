@@ -28,9 +28,6 @@
 //  2. Give FeedLive what the hub has dispatched, for each stream that NeedsInput.
 //  3. Call Next until it returns Wait, and carry out each step before any other call.
 //  4. Append a Progress when Urgency asks, BeforeSubscribe ahead of each subscribe, and LastProgress at the end.
-//  5. Call Tick every second while the session is InGroup, and end the connection once it has a DeniedGroup.
-//  6. For a client that commits, send it the Reports after each event.
-//  7. After ReleaseMessages, call ResumeReads at the next acknowledgement, commit or event.
-//  8. When an island starts or ends, call BeforeIsland and StartIsland, or BeforeRejoin and Rejoin. Send nothing while
-//     the session AwaitsRebase, and end the connection once its WindowAwaitsQuorum.
+//
+// The methods for groups, commits, memory and islands each say when they must be called.
 package session

@@ -33,7 +33,7 @@ type group struct {
 	// draining, which makes apply renew the hand-over's deadline. Later deliveries do not.
 	toDrain  int
 	draining bool
-	// mustReport means that the next progress must have the group, even without lanes.
+	// mustReport makes the next progress name the group, even without lanes.
 	mustReport  bool
 	reportCount int
 	// notified is the last list of grants that a client that commits was sent.
@@ -45,7 +45,7 @@ type lane struct {
 	state.Lane
 	group    *group
 	inflight int
-	// dirty means that the next progress must report the lane.
+	// dirty makes the next progress report the lane.
 	dirty bool
 	// releasedIn is the progress that has handed the lane over, or zero.
 	releasedIn progressNumber
@@ -138,8 +138,8 @@ func (s *Session) setLanes(granted state.Granted, at ident.Position) {
 	s.forgetIfLeft(g)
 }
 
-// recallFromLanes takes back the held deliveries of lost lanes. Apply will not bind them, since the lanes' next holders
-// are to send them. The deliveries behind them in the same lane are taken back too, so that they do not overtake.
+// recallFromLanes takes back the held deliveries of lost lanes, which apply will not bind. It also takes back those
+// behind them in the same lane, so that they do not overtake.
 func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 	recalling := map[*lane]bool{}
 	ids := s.held.remove(func(out outgoing) bool {
@@ -227,8 +227,8 @@ const (
 	maxStallSeconds = 300
 )
 
-// Tick counts one second, and finds the groups in which the member has stalled, so that its lanes go to others. blocked
-// means that a write to the client took the whole second.
+// Tick must be called every second while the session is InGroup. It finds the groups in which the member has stalled, so
+// that its lanes go to others. blocked means that a write to the client took the whole second.
 func (s *Session) Tick(blocked bool) {
 	minTimeout := minStallSeconds
 	if s.commits() {

@@ -15,12 +15,11 @@ type holdQueue struct {
 	pubrels    []heldAck
 }
 
-// outgoing is a delivery that may be sent once the progress that it waits for, if any, is applied.
 type outgoing struct {
 	Delivery
 	lane     *lane
 	waitsFor progressNumber
-	// size is that of the whole message, even while it is stripped of its properties and its payload.
+	// size is that of the whole message, even while it is stripped.
 	size     int
 	stripped bool
 }

@@ -30,7 +30,7 @@ type islandState struct {
 	rejoinProgress progressNumber
 }
 
-// island lasts from StartIsland to Rejoin.
+// island is the state that lasts from StartIsland to Rejoin.
 type island struct {
 	state.Island
 	// lastClusterProgress is the last progress that a quorum committed. The later ones are applied only by the fork.
@@ -108,7 +108,7 @@ func (s *Session) clusterProgress() progressNumber {
 	return s.progressApplied
 }
 
-// pubrelsAwaitingHeal do not count against a window that is still growing, because they could keep it from growing.
+// pubrelsAwaitingHeal counts an island's held PUBRELs. A growing window leaves them out, or they could stop its growth.
 func (s *Session) pubrelsAwaitingHeal() int {
 	if s.island == nil {
 		return 0
@@ -138,8 +138,8 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 // may have logged nothing by then, and the cluster would still start it later.
 func (s *Session) needsRebase(sub state.Subscription) bool { return sub.Start >= s.island.Base }
 
-// AwaitsRebase reports whether a SUBACK must wait for the progress that moves its subscription back to the base. If the
-// node died before that, the subscription would start only where the cluster applies the subscribe.
+// AwaitsRebase reports whether all packets must wait for the progress that moves a new subscription back to the base. If
+// the node died between the SUBACK and that, the subscription would start only where the cluster applies the subscribe.
 func (s *Session) AwaitsRebase() bool {
 	return s.island != nil && s.progressApplied < s.island.rebaseProgress
 }

@@ -128,8 +128,8 @@ func (s *Session) forgetUnpositioned() {
 	s.unpositioned = nil
 }
 
-// Served tells ReadLog what an island has dealt with, so that it can decide anew which messages are superseded, and skip
-// those that sent covers. Both results are zero for a group.
+// Served tells ReadLog what an island has dealt with. The read decides anew by served which messages are superseded, and
+// may skip the messages that were sent. Both results are zero for a group.
 func (s *Session) Served() (served entry.ServedAhead, sent token.ServedByIsland) {
 	if s.reading != nil {
 		return served, sent

@@ -91,7 +91,7 @@ func (q *holdQueue) stripMessages() {
 	}
 }
 
-// ResumeReads ends the pause that ReleaseMessages began. It must follow whatever may let a delivery go on.
+// ResumeReads ends the pause that ReleaseMessages began. It must follow each acknowledgement, commit and event.
 func (s *Session) ResumeReads() {
 	s.own.paused = false
 	for _, g := range s.groups {

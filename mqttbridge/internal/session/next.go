@@ -16,21 +16,14 @@ import (
 // Step is what a Session asks its caller to do.
 type Step int
 
-// The steps.
+// For each Read step, reads.go has the methods that say what to read and the Feed method that takes the result.
 const (
-	// Wait means to call Next again after an event, an acknowledgement or more live messages.
-	Wait Step = iota
-	// Publish means to send the delivery, or to Discard it.
-	Publish
-	// Release means to send a PUBREL with the delivery's ID.
-	Release
-	// ReadMessages means to read the PositionsToRead, and to call FeedMessages.
+	Wait    Step = iota // Call Next again after an event, an acknowledgement or more live messages.
+	Publish             // Send the delivery, or Discard it.
+	Release             // Send a PUBREL with the delivery's ID.
 	ReadMessages
-	// ReadRetained means to read the RetainedToRead, and to call FeedRetained.
 	ReadRetained
-	// ReadReplay means to read the ReplayToRead, and to call FeedReplay or AbortReplay.
 	ReadReplay
-	// ReadLog means to read the BacklogToRead, and to call FeedBacklog.
 	ReadLog
 )
 
@@ -229,8 +222,8 @@ func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	return m.Expired(now)
 }
 
-// drop returns an empty delivery, which counts as QoS 0. No full window holds it back, so its message is counted only
-// once.
+// drop counts a message that is not sent, and returns an empty delivery. No full window holds that back, so the message
+// is counted only once.
 func (s *Session) drop(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)

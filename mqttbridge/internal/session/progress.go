@@ -17,12 +17,9 @@ type Urgency int
 
 // The urgencies, in rising order.
 const (
-	// Never means that there is nothing to report, or that the last progress is not yet applied.
-	Never Urgency = iota
-	// Soon means that a crash would now repeat a delivery.
-	Soon
-	// Now means that a packet, or another member of a group, waits for the progress.
-	Now
+	Never Urgency = iota // There is nothing to report, or the last progress is not yet applied.
+	Soon                 // A crash would now repeat a delivery.
+	Now                  // A packet, or another member of a group, waits for the progress.
 )
 
 // Urgency says when to call Progress. It lets only one progress be on its way at a time.

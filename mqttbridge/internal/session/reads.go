@@ -88,10 +88,10 @@ func (s *Session) ReplayToRead() (filters []string, scan entry.Scan, skipLate bo
 	return filters, first.Scan, skipLate
 }
 
-// FeedReplay completes ReadReplay.
+// FeedReplay completes ReadReplay, unless AbortReplay does.
 func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
 
-// BacklogToRead is the part of the log that ReadLog is to read. It is enough to read its first page.
+// BacklogToRead is the part of the log for ReadLog. It is enough to read its first page.
 func (s *Session) BacklogToRead() (filters []string, after, through ident.Position) {
 	if g := s.reading; g != nil {
 		filter, _ := topic.Shared(g.pattern)

@@ -54,8 +54,7 @@ type Session struct {
 	mayBeReplaying bool
 	// replayAborted makes the next progress report a replay that was given up.
 	replayAborted bool
-	// finishedScans has the patterns whose scans ended since the last progress. It holds only current subscriptions, so
-	// it stays bounded in a session that never reports.
+	// finishedScans has the current subscriptions whose scans ended since the last progress, and so stays bounded.
 	finishedScans map[string]bool
 
 	groups         []*group

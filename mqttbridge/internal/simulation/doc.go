@@ -1,9 +1,6 @@
 // Package simulation has only tests. They run two or three nodes and their devices from a
 // seed, under faults, then heal them, and check the promises at every step and at the end.
-//
-//	go test ./mqttbridge/internal/simulation                     # 2,000 seeds
-//	go test ./mqttbridge/internal/simulation -v -sim.seeds=50000 # more, and the situations reached
-//	go test ./mqttbridge/internal/simulation -v -sim.seed=17     # one, with its trace
+// docs/testing.md says how to run more seeds, or to repeat one.
 //
 // These parts are the product's own: the store with its rules, flushes and snapshots, on a file
 // system in memory; the clock, the origin log and the shipper; the hub; and the session with
