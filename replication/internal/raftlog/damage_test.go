@@ -193,6 +193,19 @@ func TestPowerLossInAWriteIsNotDamageAndLosesNothingEarlier(t *testing.T) {
 
 func firstSegment(l *Log) string { return filepath.Join(l.files.Dir, "000000000000.seg") }
 
+// bbolt never reads the older meta page, but the next start would refuse the file for it.
+func TestVerifyFindsDamageToTheOlderMetaPage(t *testing.T) {
+	t.Parallel()
+	s := newUsedLog(t)
+	l := openTestLog(t, s.path)
+	_, older, err := readMetas(s.path)
+	must(t, err)
+	s.overwrite(int(older.tx%2)*os.Getpagesize()+boltPageHeader, 0)
+	if err := l.Verify(t.Context()); !errors.Is(err, damage.Err) || l.Err() == nil {
+		t.Errorf("Verify returned %v, and the log's error is %v", err, l.Err())
+	}
+}
+
 func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 	t.Parallel()
 	newestMeta := func(s *usedLog, l *Log) {

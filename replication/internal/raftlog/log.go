@@ -13,6 +13,7 @@
 package raftlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -203,7 +204,8 @@ func (l *Log) Dir() string { return l.files.Dir }
 // Verify checks both halves for damage, while the Log stays in use.
 func (l *Log) Verify(ctx context.Context) error {
 	l.storing.Lock()
-	err := l.checkStable()
+	_, _, err := readMetas(l.path) // bbolt never reads the older meta page, but a start does.
+	err = cmp.Or(l.checkStable(), err)
 	l.storing.Unlock()
 	if err == nil {
 		err = l.segments.Verify(ctx)
