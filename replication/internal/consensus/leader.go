@@ -27,7 +27,7 @@ func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 		if !g.IsMember(current.leader) {
 			return nil, raft.ErrNotLeader
 		}
-		return forward.OpenLocal(ctx, current, g.submit), nil
+		return forward.OpenLocal(ctx, current, g.submit, func(err error) { g.logRefusal(current.leader, err) }), nil
 	}
 	dialing, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -48,8 +48,12 @@ func (g *Group) serveStream(conn net.Conn, from member.Peer) {
 		return
 	}
 	if err := forward.Serve(current, conn, g.submit); err != nil {
-		g.config.Logger.Error("closed a peer's stream", "peer", from.ID.Name(), "error", err)
+		g.logRefusal(from.ID, err)
 	}
+}
+
+func (g *Group) logRefusal(from member.ID, err error) {
+	g.config.Logger.Error("closed a peer's stream", "peer", from.Name(), "error", err)
 }
 
 // Leader is the leader that this node hears from, or "".

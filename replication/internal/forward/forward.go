@@ -9,7 +9,6 @@ package forward
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -63,19 +62,23 @@ func Open(conn net.Conn) *Stream {
 	return s
 }
 
-// OpenLocal returns the leader's Stream to itself, which fails once ctx or leadership ends.
-func OpenLocal(ctx, leadership context.Context, propose Proposer) *Stream {
+// OpenLocal returns the leader's Stream to itself, which fails once ctx or leadership ends. It calls refused with the
+// error that Serve would return for an unreadable command.
+func OpenLocal(ctx, leadership context.Context, propose Proposer, refused func(error)) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	release := context.AfterFunc(leadership, cancel)
 	proposals := make(chan Proposal, limits.BatchesInFlight)
 	s := &Stream{cancel: func() { release(); cancel() }}
 	s.Send = func(command entry.Command) error {
 		encoded := command.Append(nil)
-		if err := cmp.Or(ctx.Err(), check(encoded)); err != nil {
+		if err := check(encoded); err != nil {
+			refused(err)
 			return err
 		}
-		proposals <- propose(ctx, encoded)
-		return nil
+		if ctx.Err() == nil {
+			proposals <- propose(ctx, encoded)
+		}
+		return ctx.Err()
 	}
 	s.confirmFrom(ctx, func() (ident.Index, error) {
 		select {
@@ -162,7 +165,7 @@ func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
 			return nil
 		}
 		if err := check(encoded); err != nil {
-			return fmt.Errorf("refused an unreadable command: %w", err)
+			return err
 		}
 		proposals <- propose(ctx, encoded)
 	}
@@ -172,9 +175,12 @@ func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
 func check(encoded []byte) error {
 	command, err := entry.DecodeCommand(encoded)
 	if batch, ok := command.(entry.Batch); ok && err == nil {
-		return batch.Check()
+		err = batch.Check()
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("refused an unreadable command: %w", err)
+	}
+	return nil
 }
 
 func writeIndex(conn net.Conn, index ident.Index) error {

@@ -21,7 +21,7 @@ func TestLocalStreamConfirmsNothingAfterAFailedCommit(t *testing.T) {
 			}
 			return index, nil
 		}
-	})
+	}, func(err error) { t.Error(err) })
 	defer s.Close()
 	for range 3 {
 		if err := s.Send(entry.Barrier{}); err != nil {
@@ -36,15 +36,16 @@ func TestLocalStreamConfirmsNothingAfterAFailedCommit(t *testing.T) {
 func TestLocalStreamProposesNothingUnreadableAndEndsWithTheLeadership(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leadership, end := context.WithCancel(t.Context())
+		var refusal error
 		s := OpenLocal(t.Context(), leadership, func(context.Context, []byte) Proposal {
 			t.Error("a command was proposed")
 			return func() (ident.Index, error) { return 1, nil }
-		})
+		}, func(err error) { refusal = err })
 		defer s.Close()
 		unreadable := entry.Batch{First: 1}
 		unreadable.Add([]byte{99})
-		if s.Send(unreadable) == nil {
-			t.Error("an unreadable batch was sent")
+		if s.Send(unreadable) == nil || refusal == nil {
+			t.Error("an unreadable batch was sent, or refused without a report")
 		}
 		end()
 		if _, open := <-s.Confirmed(); open || s.Send(entry.Barrier{}) == nil {

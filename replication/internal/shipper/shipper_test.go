@@ -70,7 +70,7 @@ func (l *leader) OpenStream(ctx context.Context) (*forward.Stream, error) {
 		return nil, err
 	}
 	if l.streams++; l.streams%2 == 0 {
-		return forward.OpenLocal(ctx, l.t.Context(), l.propose), nil
+		return forward.OpenLocal(ctx, l.t.Context(), l.propose, func(err error) { l.t.Error(err) }), nil
 	}
 	near, far := net.Pipe()
 	go func() {
