@@ -20,8 +20,8 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/shipper"
 )
 
-// resignTimeout outlasts an election that comes at the wrong moment.
-const resignTimeout = 10 * time.Second
+// leaveTimeout outlasts an election that comes at the wrong moment.
+const leaveTimeout = 10 * time.Second
 
 // Commit returns once this node has applied an operator's command. The command may be committed more
 // than once, and even after an error.
@@ -48,7 +48,7 @@ func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Me
 	if id == r.self() {
 		open = nil // This node seals its own origin as it stops, and can commit nothing after that.
 	}
-	if err := r.agent.Remove(ctx, id); err != nil {
+	if err := r.manager.Remove(ctx, id); err != nil {
 		return nil, err
 	}
 	for _, o := range open {
@@ -60,20 +60,20 @@ func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Me
 }
 
 // Dismissed is closed when this node is being removed. Its user should then stop the node, as on a signal.
-func (r *Replicator) Dismissed() <-chan struct{} { return r.agent.StopRequested() }
+func (r *Replicator) Dismissed() <-chan struct{} { return r.manager.StopRequested() }
 
-// resign takes this node out of the cluster, if it is being removed. A node that could not ship
+// leaveIfRemoved takes this node out of the cluster, if it is being removed. A node that could not ship
 // everything stays a member, so that it can ship the rest at its next start.
-func (r *Replicator) resign(shipped <-chan struct{}) error {
+func (r *Replicator) leaveIfRemoved(shipped <-chan struct{}) error {
 	if !isClosed(r.Dismissed()) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(r.failed, resignTimeout)
+	ctx, cancel := context.WithTimeout(r.failed, leaveTimeout)
 	defer cancel()
 	if !awaitSignal(ctx, shipped) {
 		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
 	}
-	if err := r.agent.Leave(ctx); err != nil {
+	if err := r.manager.Leave(ctx); err != nil {
 		return fmt.Errorf("this node was to be removed, but may still have its seat: run braidmq node remove again: %w", err)
 	}
 	r.logger.Info("this node has been removed from its cluster")
@@ -96,14 +96,14 @@ func Survey(config Config) (survey member.OfflineStatus, err error) {
 	if _, err := config.Host.FS.Stat(config.path(raftFile)); err != nil {
 		return survey, fmt.Errorf("the data directory lacks its Raft log: %w", err)
 	}
-	err = offline(config, func(log *raftlog.Log, directory *membership.NodeFile) error {
+	err = offline(config, func(log *raftlog.Log, nodeFile *membership.NodeFile) error {
 		file, err := consensus.OpenAppliedFile(config.Host.FS, config.path(appliedFile))
 		if err != nil {
 			return err
 		}
 		survey, err = consensus.Survey(log, config.Store)
-		survey.Self, survey.Generation = directory.Self().ID, directory.Generation()
-		survey.HasServed = directory.SyncState() != membership.NeverCaughtUp
+		survey.Self, survey.Generation = nodeFile.Self().ID, nodeFile.Generation()
+		survey.HasServed = nodeFile.SyncState() != membership.NeverCaughtUp
 		return errors.Join(cmp.Or(err, consensus.CrossCheck(log, file, config.Store)), file.Close())
 	})
 	return survey, err
@@ -112,12 +112,12 @@ func Survey(config Config) (survey member.OfflineStatus, err error) {
 // Refound makes a stopped node the only member of a new generation, which goes on from all that
 // its store and its logs hold. former is the generation that those come from. After a crash, call it again.
 func Refound(config Config, former ident.Generation) error {
-	return offline(config, func(log *raftlog.Log, directory *membership.NodeFile) error {
+	return offline(config, func(log *raftlog.Log, nodeFile *membership.NodeFile) error {
 		// The new generation comes first, so that a crash cannot leave two leaders in the old one.
-		if err := directory.StartNewGeneration(former); err != nil {
+		if err := nodeFile.StartNewGeneration(former); err != nil {
 			return err
 		}
-		return consensus.Refound(log, config.Store, directory.Self().ID)
+		return consensus.Refound(log, config.Store, nodeFile.Self().ID)
 	})
 }
 
@@ -127,9 +127,9 @@ func offline(config Config, use func(*raftlog.Log, *membership.NodeFile) error) 
 	if err != nil {
 		return err
 	}
-	directory, err := membership.OpenNodeFile(config.Host.FS, config.path(identityFile), log, membership.StartOptions{Name: config.Name, Joining: true})
+	nodeFile, err := membership.OpenNodeFile(config.Host.FS, config.path(identityFile), log, membership.StartOptions{Name: config.Name, Joining: true})
 	if err == nil {
-		err = use(log, directory)
+		err = use(log, nodeFile)
 	}
 	return errors.Join(err, log.Close(), fsutil.SyncDir(config.Host.FS, config.Dir))
 }

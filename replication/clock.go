@@ -186,7 +186,7 @@ func (r *Replicator) readClocks(ctx context.Context, members []member.Membership
 	defer cancel()
 	var answers []*ident.CommitClock
 	agreeing := 1
-	for answer := range r.agent.PollMembers(ctx, members) {
+	for answer := range r.manager.PollMembers(ctx, members) {
 		answers = append(answers, answer.Clock)
 		if ahead(answer.Clock.Now(), r.clock.own()).Abs() <= skewLimit {
 			agreeing++
@@ -219,8 +219,8 @@ func (r *Replicator) watchClockOffset(ctx context.Context) {
 				r.logger.Warn("this node's clock disagrees with its cluster's time, and is not used: set it right", "ahead_by", off.Round(time.Second))
 			}
 		}
-		if lead := max(off, 0); (lead - r.directory.ClockLead()).Abs() > skewLimit {
-			if err := r.directory.SetClockLead(lead); err != nil {
+		if lead := max(off, 0); (lead - r.nodeFile.ClockLead()).Abs() > skewLimit {
+			if err := r.nodeFile.SetClockLead(lead); err != nil {
 				r.logger.Warn("cannot record how far this node's clock is ahead", "error", err)
 			}
 		}

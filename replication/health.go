@@ -122,13 +122,13 @@ func (r *Replicator) watchHealth(ctx context.Context, group *consensus.Group, ob
 
 func (r *Replicator) becomeReady() error {
 	// A new node flushes its store before it counts as having served, so that a power loss cannot empty it.
-	if r.directory.SyncState() == membership.NeverCaughtUp {
+	if r.nodeFile.SyncState() == membership.NeverCaughtUp {
 		if err := r.store.Flush(); err != nil {
 			return err
 		}
 	}
 	r.clock.caughtUp.Store(true)
-	r.setStanding(membership.CaughtUp)
+	r.setSyncState(membership.CaughtUp)
 	if r.health.get() != nil {
 		r.health.set(nil)
 		r.logger.Info("ready", "position", uint64(r.store.Head().Position))

@@ -78,7 +78,7 @@ func (r *Replicator) isIsland() bool { return r.Fork() != nil }
 // A node that stopped as an island starts as one, and raises raftMayStart only after it has forked.
 // Once the store has caught up, it no longer has the connections whose wills that island must publish.
 func (r *Replicator) watchIsolation(ctx context.Context, observer Observer, site Site, raftMayStart wake.Signal) (err error) {
-	isolated := r.directory.SyncState() == membership.Island && r.store.Head().Index > 0
+	isolated := r.nodeFile.SyncState() == membership.Island && r.store.Head().Index > 0
 	if !isolated {
 		raftMayStart.Raise()
 	}
@@ -89,7 +89,7 @@ func (r *Replicator) watchIsolation(ctx context.Context, observer Observer, site
 		if !isolated {
 			return err
 		}
-		r.setStanding(membership.Island)
+		r.setSyncState(membership.Island)
 		err := r.serveAsIsland(ctx, site, raftMayStart)
 		switch {
 		case errors.Is(err, errNoFork):
@@ -117,7 +117,7 @@ func (r *Replicator) awaitIsolation(ctx context.Context) (isolated bool, _ error
 		watch    = linkWatch{Replicator: r}
 		starting time.Duration
 		index    = r.store.Head().Index
-		hasState = index > 0 && r.directory.SyncState() != membership.NeverCaughtUp
+		hasState = index > 0 && r.nodeFile.SyncState() != membership.NeverCaughtUp
 	)
 	for !isClosed(r.shipper.CaughtUp()) {
 		select {
@@ -264,8 +264,8 @@ func (r *Replicator) localProblem(problem error) error {
 	return problem
 }
 
-func (r *Replicator) setStanding(s membership.SyncState) {
-	if err := r.directory.SetSyncState(s); err != nil {
+func (r *Replicator) setSyncState(s membership.SyncState) {
+	if err := r.nodeFile.SetSyncState(s); err != nil {
 		r.logger.Warn("cannot record whether this node is an island", "error", err)
 	}
 }

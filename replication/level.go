@@ -30,7 +30,7 @@ func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	for pause := time.Duration(0); wake.Sleep(ctx, pause) && r.store.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		asking, cancel := context.WithTimeout(ctx, askLevelsTimeout)
 		levels := peerLevels{}
-		for answer := range r.agent.PollMembers(asking, group.Members()) {
+		for answer := range r.manager.PollMembers(asking, group.Members()) {
 			levels[answer.ID] = answer.Rules
 		}
 		cancel()
@@ -57,7 +57,7 @@ func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
 // added. If that node replaces the last member of an older release, the level would otherwise rise
 // between the removal of one and the addition of the other.
 func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
-	if r.agent.IsAddingMember() {
+	if r.manager.IsAddingMember() {
 		return 0
 	}
 	level := ident.RulesLevel(ruleset.Latest)

@@ -67,9 +67,9 @@ type Replicator struct {
 	raftLog     *raftlog.Log
 	appliedFile *consensus.AppliedFile
 	originDir   *originlog.Dir
-	directory   *membership.NodeFile
+	nodeFile    *membership.NodeFile
 	mux         *peernet.Mux
-	agent       *membership.Manager
+	manager     *membership.Manager
 	// group is nil until Run has started Raft.
 	group  atomic.Pointer[consensus.Group]
 	health health
@@ -120,7 +120,7 @@ func (r *Replicator) open() (err error) {
 	if err := errors.Join(fsutil.SyncDir(c.Host.FS, c.Dir), r.openIdentity()); err != nil {
 		return err
 	}
-	r.clock.earlierLead = r.directory.ClockLead()
+	r.clock.earlierLead = r.nodeFile.ClockLead()
 	if err := r.openOrigins(r.self().Name()); err != nil {
 		return err
 	}
@@ -135,9 +135,9 @@ func (r *Replicator) open() (err error) {
 	if err != nil {
 		return err
 	}
-	r.mux = peernet.Serve(c.Listener, c.Host.Dial, keys, r.directory, c.Logger)
-	r.agent, err = membership.Start(membership.Config{
-		NodeFile:      r.directory,
+	r.mux = peernet.Serve(c.Listener, c.Host.Dial, keys, r.nodeFile, c.Logger)
+	r.manager, err = membership.Start(membership.Config{
+		NodeFile:      r.nodeFile,
 		Mux:           r.mux,
 		Seeds:         c.Join,
 		Expect:        c.Expect,
@@ -159,12 +159,12 @@ func (r *Replicator) openIdentity() error {
 	if !used && c.Store.Head().Index > 0 {
 		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
-	r.directory, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog,
+	r.nodeFile, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog,
 		membership.StartOptions{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
 
-func (r *Replicator) self() member.ID { return r.directory.Self().ID }
+func (r *Replicator) self() member.ID { return r.nodeFile.Self().ID }
 
 // openOrigins opens the origin logs on disk in either mode, because an earlier run may have used the other.
 func (r *Replicator) openOrigins(name string) error {
@@ -196,8 +196,8 @@ func (r *Replicator) openOrigins(name string) error {
 
 // Close releases the ports and files. Run must have returned.
 func (r *Replicator) Close() (err error) {
-	if r.agent != nil {
-		if err = r.agent.Close(); fsutil.IsFull(err) {
+	if r.manager != nil {
+		if err = r.manager.Close(); fsutil.IsFull(err) {
 			r.logger.Warn("cannot save the peers' addresses", "error", err)
 			err = nil
 		}

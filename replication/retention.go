@@ -125,7 +125,7 @@ func (t *retainer) sweep(ctx context.Context, r state.Retention, terms store.Swe
 		t.damagedAt = r.Trimmed.Position + 1
 		ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		defer cancel()
-		return errors.Join(err, t.group.HandOver(ctx, t.agent.Alive))
+		return errors.Join(err, t.group.HandOver(ctx, t.manager.Alive))
 	}
 	return err
 }

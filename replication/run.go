@@ -69,12 +69,12 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 	if group != nil {
 		shipped := make(chan struct{})
 		vital(func() error { defer close(shipped); return r.shipper.Run(working, group) })
-		vital(func() error { return r.agent.Run(working, group) })
-		vital(func() error { return r.agent.WatchForeignCalls(working, group) })
+		vital(func() error { return r.manager.Run(working, group) })
+		vital(func() error { return r.manager.WatchForeignCalls(working, group) })
 		if !r.config.LocalAck {
 			vital(func() error { return r.watchHealth(working, group, observer) })
 		}
-		workers.Go(func() { group.AvoidLeadingWhileFull(working, r.agent.Alive) })
+		workers.Go(func() { group.AvoidLeadingWhileFull(working, r.manager.Alive) })
 		for _, work := range []func(context.Context, *consensus.Group){
 			r.compareClocks, r.watchLevels, r.tick, r.watchMembers, r.watchEarlierRuns, r.retain,
 		} {
@@ -83,8 +83,8 @@ func (r *Replicator) run(ctx context.Context, observer Observer, site Site) erro
 		workers.Go(func() { r.appendWhileIdle(working) })
 		<-running.Done()
 		if r.failed.Err() == nil {
-			r.leave(group, shipped)
-			if err := r.resign(shipped); err != nil {
+			r.shipAndHandOver(group, shipped)
+			if err := r.leaveIfRemoved(shipped); err != nil {
 				r.fail(err)
 			}
 		}
@@ -116,7 +116,7 @@ func (r *Replicator) groupConfig(observer Observer) consensus.Config {
 
 // join finds or founds the cluster, and starts Raft. It returns no group and no error if ctx ends first.
 func (r *Replicator) join(ctx context.Context, config consensus.Config) (_ *consensus.Group, err error) {
-	config.Founders, err = r.agent.Discover(ctx)
+	config.Founders, err = r.manager.Discover(ctx)
 	if ctx.Err() != nil {
 		return nil, nil
 	} else if err != nil {
@@ -127,9 +127,9 @@ func (r *Replicator) join(ctx context.Context, config consensus.Config) (_ *cons
 	return group, err
 }
 
-// leave ships the rest of the origin log, and then hands over leadership. In that order, the
+// shipAndHandOver ships the rest of the origin log, and then hands over leadership. In that order, the
 // clients' last progress does not wait for an election.
-func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
+func (r *Replicator) shipAndHandOver(group *consensus.Group, shipped <-chan struct{}) {
 	r.shipper.Close()
 	if r.health.get() != nil || r.diskFull.Load() {
 		return
@@ -141,7 +141,7 @@ func (r *Replicator) leave(group *consensus.Group, shipped <-chan struct{}) {
 	}
 	ctx, cancel := context.WithTimeout(r.failed, handOverTimeout)
 	defer cancel()
-	if err := group.HandOver(ctx, r.agent.Alive); err != nil {
+	if err := group.HandOver(ctx, r.manager.Alive); err != nil {
 		r.logger.Warn("cannot hand over leadership", "error", err)
 		return
 	}

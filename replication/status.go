@@ -28,7 +28,7 @@ func (r *Replicator) Status() member.Status {
 		status.Damage = (*cause).Error()
 	}
 	if group := r.group.Load(); group != nil {
-		status.Leader, status.Term, status.Members = group.Leader(), group.Term(), r.agent.Members(group.Members())
+		status.Leader, status.Term, status.Members = group.Leader(), group.Term(), r.manager.Members(group.Members())
 		status.HoldingRules = r.holdingLevel(group.Members(), status.Rules)
 		status.HoldingTombstones = r.holdingHorizon(group)
 	}
@@ -70,12 +70,12 @@ func (r *Replicator) lostEntries() (lost uint64) {
 }
 
 // Generation names the cluster. It is zero until the node has joined one.
-func (r *Replicator) Generation() ident.Generation { return r.directory.Generation() }
+func (r *Replicator) Generation() ident.Generation { return r.nodeFile.Generation() }
 
 // Answers reports whether an origin is unsealed, and its node answers. It takes 300 ms at most.
 func (r *Replicator) Answers(origin ident.Incarnation) bool {
 	o := r.store.Origin(origin)
-	return !o.Sealed && (origin == r.origin().Incarnation || r.agent.Ping(o.Node))
+	return !o.Sealed && (origin == r.origin().Incarnation || r.manager.Ping(o.Node))
 }
 
 // IsBehind reports whether commits arrive faster than this node applies them.
@@ -105,9 +105,9 @@ func (r *Replicator) Load() stats.Replica {
 }
 
 // ReportWith sets the function that makes this node's answer to another member's Reports.
-func (r *Replicator) ReportWith(report func() member.Report) { r.agent.ReportWith(report) }
+func (r *Replicator) ReportWith(report func() member.Report) { r.manager.ReportWith(report) }
 
 // Reports asks each of the members for its report. The report is nil for one that does not answer before ctx ends.
 func (r *Replicator) Reports(ctx context.Context, members []member.Member) []*member.Report {
-	return r.agent.Reports(ctx, members)
+	return r.manager.Reports(ctx, members)
 }
