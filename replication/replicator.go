@@ -150,13 +150,9 @@ func (r *Replicator) open() (err error) {
 	return err
 }
 
-func (r *Replicator) openIdentity() error {
+func (r *Replicator) openIdentity() (err error) {
 	c := r.config
-	used, err := r.raftLog.Used()
-	if err != nil {
-		return err
-	}
-	if !used && c.Store.Head().Index > 0 {
+	if !r.raftLog.Used() && c.Store.Head().Index > 0 {
 		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
 	}
 	r.nodeFile, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog,

@@ -28,11 +28,8 @@ type Observer interface {
 // Run founds or joins a cluster, and replicates until ctx ends. It then ships and seals what is left,
 // if it can reach a quorum, and hands over leadership. It returns early, with the cause, if the node
 // cannot go on.
-func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) error {
-	return r.explain(r.run(ctx, observer, site))
-}
-
-func (r *Replicator) run(ctx context.Context, observer Observer, site Site) error {
+func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) (err error) {
+	defer func() { err = r.explain(err) }()
 	// running ends when the node is asked to stop, or fails. The workers go on during an orderly stop.
 	running, stopRunning := context.WithCancel(ctx)
 	defer stopRunning()

@@ -79,9 +79,9 @@ func CrossCheck(log *raftlog.Log, file *AppliedFile, st *store.Store) error {
 	if err != nil {
 		return err
 	}
-	if used, err := log.Used(); err != nil || !used {
+	if !log.Used() {
 		file.set(0, 0) // It may be left from a log that was lost.
-		return err
+		return nil
 	}
 	_, applied := file.get()
 	installed, _ := log.GetUint64(installKey) // This is zero if there was no install.

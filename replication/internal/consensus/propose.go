@@ -84,7 +84,10 @@ func (g *Group) propose() {
 			data = append(data, p.encoded...)
 		}
 		g.config.Log.Meters.Uncommitted.Add(1)
-		last = round{proposals: proposals, began: time.Now(), future: g.appendCommit(data)}
+		last = round{proposals: proposals, began: time.Now()}
+		g.appending <- struct{}{}
+		last.future = g.raft.Apply(data, 0)
+		<-g.appending
 		select {
 		case rounds <- last:
 		case <-g.ctx.Done():
@@ -114,13 +117,6 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 		}
 	}
 	return proposals, size
-}
-
-// appendCommit gives Raft a commit. It waits while a hand-over needs the log to stand still.
-func (g *Group) appendCommit(data []byte) raft.ApplyFuture {
-	g.appending <- struct{}{}
-	defer func() { <-g.appending }()
-	return g.raft.Apply(data, 0)
 }
 
 // finish waits until a round is applied or has failed, and gives its proposals the result. A round

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/replication/internal/peernet"
@@ -50,38 +49,39 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 
 	var (
 		asking                 sync.WaitGroup
-		answersMu              sync.Mutex
-		otherCluster, otherKey atomic.Pointer[error]
+		mu                     sync.Mutex
+		otherCluster, otherKey error
 	)
 	for addr, isSeed := range targets {
 		asking.Go(func() {
 			resp, err := m.askStatus(ctx, member.Peer{Addr: addr})
-			if err == nil {
-				answersMu.Lock()
-				result.answers[addr] = resp
-				answersMu.Unlock()
-			}
-			if err == nil && resp.Peer != alive[resp.Peer.ID] {
+			answered := err == nil
+			if answered && resp.Peer != alive[resp.Peer.ID] {
 				err = m.gossip.Join(resp.Peer)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if answered {
+				result.answers[addr] = resp
 			}
 			switch other, isOther := errors.AsType[peernet.OtherClusterError](err); {
 			case isSeed && isOther && !m.NodeFile.isFormerGeneration(other.Generation):
-				otherCluster.Store(&err)
+				otherCluster = err
 			case errors.Is(err, peernet.ErrOtherKey):
-				otherKey.Store(&err)
+				otherKey = err
 			case err != nil:
 				m.Logger.Debug("cannot meet a peer", "address", addr, "error", err)
 			}
 		})
 	}
 	asking.Wait()
-	if err := otherKey.Load(); err != nil { // This is not fatal, because it may be the peer that has the wrong key.
+	if otherKey != nil { // This is not fatal, because it may be the peer that has the wrong key.
 		m.keyWarnings.Do(func() {
-			m.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", *err)
+			m.Logger.Warn("cannot meet a peer: give every node the same --cluster-key-file", "error", otherKey)
 		})
 	}
-	if err := otherCluster.Load(); err != nil && len(m.gossip.Alive()) == 1 {
-		return result, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", *err)
+	if otherCluster != nil && len(m.gossip.Alive()) == 1 {
+		return result, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", otherCluster)
 	}
 	return result, nil
 }

@@ -145,13 +145,7 @@ func (m *Manager) respond(ctx context.Context, req request, from member.Peer) re
 	if report := m.report.Load(); req.Report && report != nil {
 		resp.Report = new((*report)())
 	}
-	m.changeMembers(ctx, req, from, &resp)
-	return resp
-}
 
-// changeMembers does the part of a request that changes the membership, and records the outcome in resp. Only
-// the leader adds or removes a member, and a node stops only if its leader tells it to.
-func (m *Manager) changeMembers(ctx context.Context, req request, from member.Peer, resp *response) {
 	var err error
 	switch group := m.group.Load(); {
 	case group == nil:
@@ -168,6 +162,7 @@ func (m *Manager) changeMembers(ctx context.Context, req request, from member.Pe
 	} else if err != nil {
 		resp.Wait = err.Error()
 	}
+	return resp
 }
 
 // ReportWith sets the function that makes this node's answer to Reports.

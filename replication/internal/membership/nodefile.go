@@ -79,12 +79,7 @@ type StartOptions struct {
 // OpenNodeFile loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
 // lost gets a new ID, and a log that another node has used is an error.
 func OpenNodeFile(fsys vfs.FS, path string, log *raftlog.Log, options StartOptions) (*NodeFile, error) {
-	used, err := log.Used()
-	owner, ownerErr := log.Owner()
-	if err := errors.Join(err, ownerErr); err != nil {
-		return nil, fmt.Errorf("read the Raft log: %w", err)
-	}
-	name := options.Name
+	used, owner := log.Used(), log.Owner()
 	f := &NodeFile{fs: fsys, path: path}
 	stored, err := fsutil.ReadFile(fsys, path)
 	if err == nil {
@@ -99,7 +94,8 @@ func OpenNodeFile(fsys vfs.FS, path string, log *raftlog.Log, options StartOptio
 		return nil, fmt.Errorf("read this node's identity from %s: %w", path, err)
 	}
 	storedName := f.info.Self.ID.Name()
-	if name = cmp.Or(name, storedName); name == "" {
+	name := cmp.Or(options.Name, storedName)
+	if name == "" {
 		if name, err = os.Hostname(); err != nil {
 			return nil, fmt.Errorf("no host name to use as the node id, so give --node-id: %w", err)
 		}

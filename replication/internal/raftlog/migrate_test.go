@@ -82,7 +82,7 @@ func (o oldLog) expectMigrated(what string, first uint64) {
 	l := openTestLog(o.t, o.path)
 	defer l.Close()
 	term, _ := l.GetUint64([]byte(CurrentTermKey))
-	if owner, _ := l.Owner(); owner != "a-1" || term != 2 || string(l.value(voteCandidateKey)) != "b-1" || l.held() != (span{first, 304}) {
+	if owner := l.Owner(); owner != "a-1" || term != 2 || string(l.value(voteCandidateKey)) != "b-1" || l.held() != (span{first, 304}) {
 		o.t.Fatalf("%s left the entries %v and the values %q", what, l.held(), l.stored().values)
 	}
 	l.dropCache()

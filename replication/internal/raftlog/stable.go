@@ -141,12 +141,13 @@ func (l *Log) checkStable() error {
 }
 
 // Used reports whether this node has ever voted or stored an entry.
-func (l *Log) Used() (bool, error) {
-	return raft.HasExistingState(l, l, raft.NewDiscardSnapshotStore())
+func (l *Log) Used() bool {
+	term, _ := l.GetUint64([]byte(CurrentTermKey)) // This is zero in a new log.
+	return term > 0 || l.Last() > 0
 }
 
 // Owner is the ID that Claim stored, or "".
-func (l *Log) Owner() (member.ID, error) { return member.ID(l.value(ownerKey)), nil }
+func (l *Log) Owner() member.ID { return member.ID(l.value(ownerKey)) }
 
 // Claim stores the ID of the node that owns the log, so that a lost log can be told from one that
 // is still empty.
