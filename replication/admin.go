@@ -38,7 +38,7 @@ func (r *Replicator) Commit(ctx context.Context, command entry.Command) error {
 func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Membership, error) {
 	group := r.group.Load()
 	members := group.Members()
-	i := slices.IndexFunc(members, func(s member.Membership) bool { return s.ID.Name() == name })
+	i := slices.IndexFunc(members, func(m member.Membership) bool { return m.ID.Name() == name })
 	if i < 0 {
 		return nil, member.ErrUnknown
 	}
@@ -62,8 +62,8 @@ func (r *Replicator) RemoveMember(ctx context.Context, name string) ([]member.Me
 // Dismissed is closed when this node is being removed. Its user should then stop the node, as on a signal.
 func (r *Replicator) Dismissed() <-chan struct{} { return r.manager.StopRequested() }
 
-// leaveIfRemoved takes this node out of the cluster, if it is being removed. A node that could not ship
-// everything stays a member, so that it can ship the rest at its next start.
+// leaveIfRemoved leaves the cluster only once everything is shipped. Otherwise the node stays a member, so that it can
+// ship the rest at its next start.
 func (r *Replicator) leaveIfRemoved(shipped <-chan struct{}) error {
 	if !isClosed(r.Dismissed()) {
 		return nil
@@ -80,7 +80,6 @@ func (r *Replicator) leaveIfRemoved(shipped <-chan struct{}) error {
 	return nil
 }
 
-// hasUnshippedAcks reports whether this node may have acknowledged something that only it has.
 func (r *Replicator) hasUnshippedAcks() bool {
 	earlier, _ := r.shipper.Backlog()
 	return len(earlier) > 0 || r.config.LocalAck && r.unshipped().Entries > 0
@@ -113,7 +112,7 @@ func Survey(config Config) (survey member.OfflineStatus, err error) {
 // its store and its logs hold. former is the generation that those come from. After a crash, call it again.
 func Refound(config Config, former ident.Generation) error {
 	return offline(config, func(log *raftlog.Log, nodeFile *membership.NodeFile) error {
-		// The new generation comes first, so that a crash cannot leave two leaders in the old one.
+		// The new generation comes first, so that a crash leaves a node that nobody talks to, and not a second leader.
 		if err := nodeFile.StartNewGeneration(former); err != nil {
 			return err
 		}
@@ -121,7 +120,6 @@ func Refound(config Config, former ident.Generation) error {
 	})
 }
 
-// offline opens the Raft log and the identity of a stopped node, calls use, and closes them.
 func offline(config Config, use func(*raftlog.Log, *membership.NodeFile) error) error {
 	log, err := raftlog.Open(config.path(raftFile), config.Logger)
 	if err != nil {

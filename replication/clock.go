@@ -25,16 +25,16 @@ const (
 	agreementRetry = 50 * time.Millisecond
 )
 
-// clusterClock gives the time with which commits and versions are stamped. The members agree on a time
-// now and then, which runs on from there on the monotonic clock. Each reading uses the wall clock only
-// if that is not far ahead of the agreed time. So a node with a wrong clock can go on leading.
+// clusterClock gives the time for commits and versions. The members agree on a time now and then, which runs on from
+// there on the monotonic clock. A wall clock that is behind gives way to that time, or to the last commit's. One that
+// is far ahead of it is ignored. So a leader with a wrong clock can go on leading.
 type clusterClock struct {
 	wall func() time.Time
 	// carried is the time of the last commit, carried forward on the monotonic clock.
 	carried func() ident.CommitTime
 	// agreed is nil until the first agreement of this run.
 	agreed atomic.Pointer[ident.CommitClock]
-	// compare asks compareClocks for a comparison now.
+	// compare wakes compareClocks.
 	compare wake.Signal
 	// caughtUp means that the node has caught up with its cluster, so carried has missed no downtime.
 	caughtUp atomic.Bool
@@ -96,7 +96,7 @@ func (c *clusterClock) versionTime() time.Time {
 	return c.ClusterTime().Time()
 }
 
-// isStarting reports whether nobody has yet logged this node how long it was down.
+// isStarting reports whether this node has yet to learn how long it was down.
 func (c *clusterClock) isStarting() bool { return c.agreed.Load() == nil && !c.caughtUp.Load() }
 
 // guess is the wall clock less its earlier lead, unless that would mean an outage of over longestOutage.
@@ -154,13 +154,12 @@ func (c *clusterClock) accept(to ident.CommitTime) {
 	}
 }
 
-// compareClocks keeps the agreement up to date. Followers need it too: for their versions, and so that
-// they can lead at once.
+// compareClocks runs on followers too: for their versions, and so that they can lead at once.
 func (r *Replicator) compareClocks(ctx context.Context, group *consensus.Group) {
 	for {
 		members := group.Members()
 		peers, confirmed := r.readClocks(ctx, members)
-		voters := slices.DeleteFunc(members, func(s member.Membership) bool { return !s.Voter })
+		voters := slices.DeleteFunc(members, func(m member.Membership) bool { return !m.Voter })
 		if len(peers) == 0 && len(voters) == 1 && voters[0].ID == r.self() {
 			r.clock.agreeAlone()
 		} else if len(voters) > 0 {
@@ -179,8 +178,7 @@ func (r *Replicator) compareClocks(ctx context.Context, group *consensus.Group) 
 	}
 }
 
-// readClocks asks the members for their times. Once most have confirmed this node's clock, it does
-// not wait for the rest.
+// readClocks does not wait for the other members once most have confirmed this node's clock.
 func (r *Replicator) readClocks(ctx context.Context, members []member.Membership) (clocks []ident.CommitTime, confirmed bool) {
 	ctx, cancel := context.WithTimeout(ctx, compareTimeout)
 	defer cancel()
@@ -252,7 +250,6 @@ const (
 	plausibleTime ident.CommitTime = 1_577_836_800_000
 )
 
-// ahead is how far a is ahead of b.
 func ahead(a, b ident.CommitTime) time.Duration { return a.Time().Sub(b.Time()) }
 
 // majorityTime is the latest time that most of the clocks have reached, and at least as many as make
@@ -275,7 +272,6 @@ func afterOutage(earlier, later, carried ident.CommitTime) ident.CommitTime {
 	return earlier
 }
 
-// chooseTime is the latest of the three times, but ignores a wall clock that is far ahead of the agreed time.
 func chooseTime(wall, agreed, carried ident.CommitTime) ident.CommitTime {
 	if ahead(wall, agreed) > skewLimit {
 		return max(agreed, carried)

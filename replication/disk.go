@@ -35,7 +35,6 @@ var (
 	errStoppedFull = errors.New("the node was stopped while its disk was full")
 )
 
-// diskProblem is errDiskFull, store.ErrDiscarded or nil.
 func (r *Replicator) diskProblem() error {
 	switch {
 	case r.diskFull.Load():
@@ -46,8 +45,7 @@ func (r *Replicator) diskProblem() error {
 	return nil
 }
 
-// watchDisk returns the damage or the failed write after which the node cannot go on. A full disk only
-// takes the node out of service, until there is space again.
+// watchDisk returns the error after which the node cannot go on. A full disk only takes it out of service for a time.
 func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	r.removeProbe()
 	originFull, discarded := false, false
@@ -109,9 +107,8 @@ func (r *Replicator) storeError() error {
 	return nil
 }
 
-// interruptIfDiscarded ends every connection once the store has been deleted to make space for a
-// snapshot. It ends an island too, whose fork would keep those files on the disk. It reports whether
-// it has done so for this deletion, and its caller passes that back in as done.
+// interruptIfDiscarded ends every connection once the store has been deleted for a snapshot, and any island, whose fork
+// would keep those files on the disk. done is what it returned last time.
 func (r *Replicator) interruptIfDiscarded(observer Observer, done bool) bool {
 	if !r.raftLog.AwaitsSnapshot() {
 		return false
@@ -136,7 +133,6 @@ func (r *Replicator) interruptAsFull(observer Observer) {
 	}
 }
 
-// probe writes, syncs and removes a file, to find out whether the disk has space.
 func (r *Replicator) probe() error {
 	file, err := r.config.Host.FS.Create(r.config.path(probeFile), vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -153,8 +149,7 @@ func (r *Replicator) removeProbe() {
 	_ = r.config.Host.FS.Remove(r.config.path(probeFile)) // Usually there is none.
 }
 
-// scrub checks the Raft log and the store from time to time, so that damage to data which nobody reads
-// is found while the other nodes' copies are sound.
+// scrub finds damage to data that nobody reads, while the other nodes' copies are still sound.
 func (r *Replicator) scrub(ctx context.Context) {
 	for pause := firstScrub; wake.Sleep(ctx, pause); {
 		err := r.raftLog.Verify(ctx)
@@ -183,8 +178,7 @@ func (r *Replicator) stopWaiting(asked bool) {
 	r.store.StopWaiting()
 }
 
-// explain turns the error of a run into what Run returns. Damage is reported before any other error,
-// which may only be its consequence. A stop with a full disk is no error.
+// explain turns the error of a run into what Run returns. Damage comes first, since it may have caused the others.
 func (r *Replicator) explain(err error) error {
 	c := r.config
 	for _, cause := range []error{r.raftLog.Err(), r.storeError(), err} {

@@ -136,7 +136,7 @@ func (r *Replicator) becomeReady() error {
 	return nil
 }
 
-// awaitSignal waits until c is closed or raised. It reports false if ctx ended first.
+// awaitSignal reports false if ctx ends first.
 func awaitSignal(ctx context.Context, c <-chan struct{}) bool {
 	select {
 	case <-c:
@@ -159,14 +159,14 @@ func isClosed(c <-chan struct{}) bool {
 // so that a node which was itself paused does not blame the cluster.
 type linkWatch struct {
 	*Replicator
-	leaderless, stalled time.Duration
+	leaderless time.Duration
 	// stalled is how long the node has waited for the entry goal of log to be applied.
-	goal ident.Seq
-	log  *originlog.Log
+	stalled time.Duration
+	goal    ident.Seq
+	log     *originlog.Log
 }
 
-// awaitCutOff waits until the node has had no leader, or been stalled, for so long. It reports false
-// if ctx ended first.
+// awaitCutOff waits until either limit is reached. It reports false if ctx ends first.
 func (w *linkWatch) awaitCutOff(ctx context.Context, leaderlessLimit, stalledLimit time.Duration) bool {
 	for wake.NextTick(ctx, healthEvery) {
 		if w.diskFull.Load() && !w.config.LocalAck { // The node will have to catch up, as if it had been cut off.
@@ -180,9 +180,8 @@ func (w *linkWatch) awaitCutOff(ctx context.Context, leaderlessLimit, stalledLim
 	return false
 }
 
-// check is called every healthEvery. It returns for how long there has been no leader, and for how
-// long none of this node's waiting entries has been applied. Under local acknowledgement publishers
-// can outrun a slow link, so there stalled is how long it takes to apply all that was durable.
+// check is called every healthEvery. The goal is the oldest entry that waits. Under local acknowledgement publishers
+// can outrun a slow link, so there it is the newest that is durable.
 func (w *linkWatch) check() (leaderless, stalled time.Duration) {
 	w.leaderless += healthEvery
 	if group := w.group.Load(); group != nil && group.Leader() != "" {

@@ -50,7 +50,6 @@ type Site interface {
 	Stranded(head state.Head, cause error)
 }
 
-// islandState is what a Replicator keeps of its island.
 type islandState struct {
 	fork atomic.Pointer[store.Fork]
 	// cancel is nil unless the node is an island. Replicator.applying guards it.
@@ -66,8 +65,7 @@ func (s *islandState) end(cause error) {
 	}
 }
 
-// Fork is the store from which an island serves, or nil if the node is no island. A read of the fork
-// fails if the island ends meanwhile.
+// Fork is the store from which an island serves, or nil. A read of it fails if the island ends meanwhile.
 func (r *Replicator) Fork() *store.Fork { return r.island.fork.Load() }
 
 func (r *Replicator) isIsland() bool { return r.Fork() != nil }
@@ -241,7 +239,6 @@ func (r *Replicator) rejoin(ctx context.Context, i *island.Island, site Site, ca
 	return nil
 }
 
-// reachesQuorum tries for a few seconds to commit a barrier.
 func (r *Replicator) reachesQuorum(ctx context.Context) bool {
 	group := r.group.Load()
 	if group == nil {

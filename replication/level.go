@@ -22,10 +22,9 @@ const (
 // answer the last time is absent, since it may come back with an older release than it had.
 type peerLevels map[member.ID]ident.RulesLevel
 
-// watchLevels asks the members which rules level they support, until the cluster is at this build's.
-// Once all support a higher level, the leader starts its next commit with an upgrade. Until then a node
-// must commit nothing that an older member cannot apply, and write nothing that its release cannot open.
-// Followers ask too, so that any node's status can name the members that hold the level back.
+// watchLevels asks the members which rules level they support, until the cluster is at this build's. Until all support
+// a level, a node must commit nothing that an older member cannot apply, and write nothing that its release cannot
+// open. Followers ask too, so that any node's status can name who holds the level back.
 func (r *Replicator) watchLevels(ctx context.Context, group *consensus.Group) {
 	for pause := time.Duration(0); wake.Sleep(ctx, pause) && r.store.Rules() < ruleset.Latest; pause = askLevelsEvery {
 		asking, cancel := context.WithTimeout(ctx, askLevelsTimeout)

@@ -71,10 +71,9 @@ type Replicator struct {
 	mux         *peernet.Mux
 	manager     *membership.Manager
 	// group is nil until Run has started Raft.
-	group  atomic.Pointer[consensus.Group]
-	health health
-	island islandState
-	// peerLevels is nil until the members have been asked.
+	group      atomic.Pointer[consensus.Group]
+	health     health
+	island     islandState
 	peerLevels atomic.Pointer[peerLevels]
 	diskFull   atomic.Bool
 	// toleratedDamage is damage to the store that this node goes on with, because it was the only voter.

@@ -22,8 +22,7 @@ const (
 	// to move only the horizon, which may fail because a delayed will holds the horizon back.
 	retentionRetry = 2 * time.Second
 	idleCheckEvery = 500 * time.Millisecond
-	// After a sweep that was blocked, the next waits blockedWaitFactor times as long as that one took,
-	// within these bounds.
+	// After a blocked sweep, the next waits blockedWaitFactor times as long as that one took, within these bounds.
 	blockedWaitFactor = 20
 	minBlockedWait    = time.Second
 	maxBlockedWait    = time.Minute
@@ -35,20 +34,17 @@ const (
 // node deletes the rest in its own time.
 type retainer struct {
 	*Replicator
-	group *consensus.Group
-	// lastSweep is when the last sweep ended.
+	group     *consensus.Group
 	lastSweep time.Time
 	// damagedAt is the first position of the log when a sweep last met a damaged message.
 	damagedAt ident.Position
-	// blocked is why the last sweep has left part of the log below the floor, or nil. The next
-	// attempt is at retryBlocked.
+	// blocked is why the last sweep left part of the log below the floor, or nil. retryBlocked is when to try again.
 	blocked      *store.BlockedError
 	retryBlocked time.Time
 	// loggedOwner is the last session or group that was logged as blocking, until the sweeps catch up.
 	loggedOwner entry.Owner
 }
 
-// retain runs a retainer whenever this node leads.
 func (r *Replicator) retain(ctx context.Context, group *consensus.Group) {
 	t := retainer{Replicator: r, group: group}
 	for wake.NextTick(ctx, tickEvery) {
@@ -92,8 +88,9 @@ func (t *retainer) step(ctx context.Context) (more bool, err error) {
 	return false, nil
 }
 
-// sweepAged sweeps what is past its age, and stops before any owed message that it cannot carry over.
-// A session may block it in that way for days, so a further attempt reads only up to the next cut point.
+// sweepAged is a lossless sweep of what is past its age: it stops before any owed message that it cannot carry over.
+// The floor goes on rising meanwhile, and the sweep is retried until the message is taken or the log reaches its size.
+// That may take days, so a retry reads only up to the next cut point.
 func (t *retainer) sweepAged(ctx context.Context, r state.Retention) error {
 	terms, began := store.SweepTerms{Lossless: true}, time.Now()
 	if t.blocked != nil {
@@ -167,8 +164,7 @@ func (r *Replicator) holdingHorizon(group *consensus.Group) (names []string) {
 	return names
 }
 
-// appendWhileIdle appends a no-op when the floor passes all that this node has shipped, so that an
-// idle node does not hold the horizon back.
+// appendWhileIdle appends a no-op when the floor passes all that this node has shipped, so that the horizon can move.
 func (r *Replicator) appendWhileIdle(ctx context.Context) {
 	for wake.NextTick(ctx, idleCheckEvery) {
 		log := r.shipper.Log()

@@ -124,8 +124,7 @@ func (r *Replicator) join(ctx context.Context, config consensus.Config) (_ *cons
 	return group, err
 }
 
-// shipAndHandOver ships the rest of the origin log, and then hands over leadership. In that order, the
-// clients' last progress does not wait for an election.
+// shipAndHandOver works in that order so that the clients' last progress does not wait for an election.
 func (r *Replicator) shipAndHandOver(group *consensus.Group, shipped <-chan struct{}) {
 	r.shipper.Close()
 	if r.health.get() != nil || r.diskFull.Load() {

@@ -69,7 +69,6 @@ func (s *Simulated) Applied(applied state.Applied) { s.applied(applied, s.config
 // Restored must be called after each snapshot that the store installs.
 func (s *Simulated) Restored(head state.Head) { s.installed(head, s.config.Observer) }
 
-// dialingCluster makes a shipper.Cluster of a SimulatedCluster.
 type dialingCluster struct{ SimulatedCluster }
 
 func (c dialingCluster) OpenStream(ctx context.Context) (*forward.Stream, error) {

@@ -107,7 +107,7 @@ func (r *Replicator) Load() stats.Replica {
 // ReportWith sets the function that makes this node's answer to another member's Reports.
 func (r *Replicator) ReportWith(report func() member.Report) { r.manager.ReportWith(report) }
 
-// Reports asks each of the members for its report. The report is nil for one that does not answer before ctx ends.
+// Reports asks the members for their reports. One that does not answer before ctx ends has nil.
 func (r *Replicator) Reports(ctx context.Context, members []member.Member) []*member.Report {
 	return r.manager.Reports(ctx, members)
 }

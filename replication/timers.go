@@ -16,8 +16,8 @@ const (
 	// idleTickEvery is how often an idle cluster records the time, while it has something that ages.
 	// After a crash, the time since the last commit is taken for downtime, and ages nothing.
 	idleTickEvery = time.Minute
-	// lostAfter is how long a member may be silent. It gives a node that is only cut off the time to
-	// miss its leader and to turn its clients away, before their wills are published.
+	// lostAfter is how long a member may be silent: 6 s. It gives a node that is only cut off the time to miss its
+	// leader and to turn its clients away, before their wills are published.
 	lostAfter  = leaderlessLimit + 2*time.Second
 	watchEvery = 200 * time.Millisecond
 )
@@ -41,9 +41,8 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 	}
 }
 
-// watchMembers, while this node leads, declares lost the origins of nodes that no longer answer its
-// heartbeats. That ends their connections, but leaves their logs open. It adds up its rounds instead
-// of reading a clock, so that a leader which was itself paused blames nobody.
+// watchMembers has the leader declare lost the origins of nodes that miss its heartbeats. That ends their connections,
+// but leaves their logs open. It counts rounds, so that a leader which was itself paused blames nobody.
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 	// silence is how long each node with a live origin has been silent.
 	silence := map[string]time.Duration{}

@@ -105,7 +105,7 @@ func (w *writer) appendNoop(ctx context.Context, applied func()) error {
 	return w.Append(ctx, entry.Entry{Epoch: w.NewEpoch(ident.Epoch{}), Op: new(entry.Noop)}, applied)
 }
 
-// applied is called after each commit. It acknowledges this node's entries, and passes the commit to the observer.
+// applied acknowledges this node's entries in a commit, and passes the commit to the observer.
 func (w *writer) applied(applied state.Applied, observer Observer) {
 	w.versions.Observe(applied.Head.Version)
 	w.meters.Applied.Add(&applied.Counts)
@@ -134,8 +134,7 @@ func (w *writer) applied(applied state.Applied, observer Observer) {
 	observer.Applied(applied)
 }
 
-// installed is called after a snapshot has replaced the store. The snapshot does not say which of
-// this node's entries were fenced, so none of those that it covers is acknowledged.
+// installed acknowledges none of the entries that a snapshot covers, since it does not say which were fenced.
 func (w *writer) installed(head state.Head, observer Observer) {
 	w.logger.Info("installed a snapshot", "position", uint64(head.Position))
 	w.versions.Observe(head.Version)

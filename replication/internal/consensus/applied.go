@@ -16,11 +16,9 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// AppliedFile has the term and the index of the last commit that this node has applied, and a checksum.
-//
-// The store is flushed only now and then, and Raft learns what is committed only from a leader. Without
-// this file, a node that crashes and starts cut off would serve an older state than before. The file
-// is never fsynced, because an old or unreadable one costs no more than that.
+// AppliedFile has the term and the index of the last commit that this node has applied, and a checksum. The store is
+// flushed only now and then, so without it a node that crashes and starts with no leader would serve an older state
+// than before. That is all that a lost file costs, so it is never fsynced.
 type AppliedFile struct{ file vfs.File }
 
 // OpenAppliedFile opens or creates the file at path.
@@ -84,7 +82,7 @@ func CrossCheck(log *raftlog.Log, file *AppliedFile, st *store.Store) error {
 		return nil
 	}
 	_, applied := file.get()
-	installed, _ := log.GetUint64(installKey) // This is zero if there was no install.
+	installed, _ := log.GetUint64(installKey)
 	// A store that is past its snapshots can have got there only through the log.
 	if head := uint64(st.Head().Index); head > max(uint64(snapshots.latest.Applied), installed) {
 		applied = max(applied, head)

@@ -39,16 +39,15 @@ func newCompactor(s *snapshots) *compactor {
 	return &compactor{snapshots: s, due: wake.NewSignal(), taken: []uint64{s.index()}}
 }
 
-// count takes each entry that is applied, and starts a compaction if one is due.
 func (c *compactor) count(applied *raft.Log) {
 	c.bytes += raftlog.Size(applied)
 	if c.bytes >= limits.SnapshotBytes {
 		c.bytes = 0
 		c.due.Raise()
 	}
-	// A node that joins has no early entries, so as a leader it may send a snapshot for which a
-	// follower deletes its store. Every later leader must then send one too, and Raft does that only
-	// if its log lacks entry 1. So every node drops that entry at a change of members.
+	// A leader that joined late may send a snapshot for which a follower deletes its store. Every later leader must
+	// then send one too, and Raft does that only if its log lacks entry 1. So every node drops that entry at a change
+	// of members.
 	if applied.Type == raft.LogConfiguration && applied.Index > 1 && c.snapshots.log.First() == 1 {
 		c.due.Raise()
 	}
@@ -74,7 +73,7 @@ func (c *compactor) compact(ctx context.Context, logger *slog.Logger) error {
 		// The log's start moves by two snapshots at most, which bounds the work of one trim.
 		c.taken = c.taken[min(len(c.taken)-keep, 2):]
 	}
-	// Entry 1 always goes. A leader that has it sends no snapshot, even to a node that awaits one.
+	// Entry 1 always goes, for the reason given in count.
 	last := c.settings.raft.LastIndex()
 	err := c.snapshot(ctx, min(max(last-c.taken[0], limits.TrailingCommits), last-1))
 	if err == nil && c.taken[0] > 0 {
@@ -84,7 +83,6 @@ func (c *compactor) compact(ctx context.Context, logger *slog.Logger) error {
 	return err
 }
 
-// dropFirstEntry compacts the log if it still has entry 1, so that a new member is sent a snapshot.
 func (c *compactor) dropFirstEntry(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -94,7 +92,7 @@ func (c *compactor) dropFirstEntry(ctx context.Context) error {
 	return c.snapshot(ctx, c.settings.raft.LastIndex()-1)
 }
 
-// snapshot has Raft take a snapshot, and then trim its log to so many trailing entries.
+// snapshot has Raft take a snapshot, and trim its log to so many trailing entries.
 func (c *compactor) snapshot(ctx context.Context, trailing uint64) error {
 	err := c.settings.change(func(config *raft.ReloadableConfig) { config.TrailingLogs = trailing })
 	if err != nil {

@@ -17,8 +17,8 @@ const (
 	electionTimeout = raftnet.ElectionTimeout
 	// silenceLimit is how long a follower goes without its leader before it stands for election.
 	silenceLimit = electionTimeout * 3 / 2
-	// fullTimeout is the election timeout of a node whose disk is full. That node cannot win, and
-	// each of its attempts would cost the others an election.
+	// fullTimeout is the election timeout while the disk is full. The node cannot win then, and each attempt would cost
+	// the others an election.
 	fullTimeout = 20 * time.Second
 	fullPoll    = 100 * time.Millisecond
 	// stallLimit is how long one append to the Raft log, or one apply, may take before the node gives
@@ -28,8 +28,7 @@ const (
 
 var errStalled = errors.New("this node's disk does not answer")
 
-// watchSilence makes a follower give up on its leader after silenceLimit. Raft checks its timer so
-// seldom that this could otherwise take three timeouts.
+// watchSilence enforces silenceLimit. Raft checks its timer so seldom that it could take three timeouts.
 func (g *Group) watchSilence() {
 	for pause := silenceLimit; wake.Sleep(g.ctx, pause); {
 		if pause = silenceLimit - time.Since(g.raft.LastContact()); pause > 0 {
@@ -98,7 +97,7 @@ type settings struct {
 	raft *raft.Raft
 }
 
-// change applies each of the steps in turn, and has Raft reload its configuration after each.
+// change has Raft reload its configuration after each of the steps.
 func (s *settings) change(steps ...func(*raft.ReloadableConfig)) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -24,11 +24,10 @@ type fsm struct {
 	config    Config
 	snapshots *snapshots
 	compactor *compactor
-	// announce tells the followers, if this node leads, that an entry is committed.
-	announce func(term, index uint64)
+	announce  func(term, index uint64)
 	// failure stops all applying, because a replica that skipped one entry would diverge.
 	failure error
-	// applyingSince is when the apply of the current commit began, or nil.
+	// applyingSince is nil between commits.
 	applyingSince atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
@@ -82,7 +81,6 @@ func (f *fsm) apply(log *raft.Log) error {
 	return nil
 }
 
-// failOn reports the first error, and stops all applying.
 func (f *fsm) failOn(err error) {
 	if err != nil && f.failure == nil {
 		f.failure = err
@@ -147,8 +145,7 @@ func (s localSnapshot) Persist(to raft.SnapshotSink) error {
 
 func (localSnapshot) Release() {}
 
-// Restore installs the leader's snapshot. It ignores its stream, because the sink has already
-// staged the bytes in the store.
+// Restore ignores its stream, because the sink has already staged the leader's snapshot in the store.
 func (f *fsm) Restore(io.ReadCloser) error {
 	if f.failure != nil {
 		return f.failure

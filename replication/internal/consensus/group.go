@@ -1,9 +1,8 @@
-// Package consensus runs hashicorp/raft over the store. It puts commands in order, applies them,
-// takes snapshots and changes the members. It keeps its log in package raftlog, and reaches its peers
-// through package raftnet, which lists the library's faults. No other package knows Raft.
+// Package consensus runs hashicorp/raft over the store: it orders and applies commands, takes snapshots and changes the
+// members. Its log is raftlog, and its transport is raftnet, which lists the library's faults.
 //
-// Start at Group. A command goes from leader.go (the stream to the leader) through propose.go and
-// stamp.go (the commit) to fsm.go (apply).
+// Start at Group. A command goes from leader.go (the stream to the leader) through propose.go and stamp.go (the commit)
+// to fsm.go (apply).
 package consensus
 
 import (
@@ -51,12 +50,10 @@ type Config struct {
 	Logger      *slog.Logger
 	// Supported returns the highest rules level that all members are known to support.
 	Supported func(*Group) ident.RulesLevel
-	// Founders starts a new cluster with these members. It is set on only one of them, and only
-	// while that node's log is empty.
+	// Founders starts a new cluster with these members. Only one of them sets it, while its log is empty.
 	Founders []member.Membership
 
-	// Applied is called after each commit, and Installed after a snapshot has replaced the store.
-	// Both are called on one goroutine.
+	// Applied follows each commit, and Installed each snapshot that replaces the store, on one goroutine.
 	Applied   func(state.Applied)
 	Installed func(state.Head)
 	// Applying is held from each change of the store until Applied or Installed has returned.
@@ -106,8 +103,7 @@ func Start(config Config) (*Group, error) {
 	})
 	g.fsm = &fsm{config: config, snapshots: snapshots, compactor: g.compactor, announce: g.transport.Announce, applied: config.Store.Head().Index}
 	if config.Founders != nil {
-		// raft.BootstrapCluster takes two writes, and a crash between them leaves a node that can
-		// neither found a cluster nor join one.
+		// A crash between raft.BootstrapCluster's two writes would leave a node that can neither found nor join.
 		err = config.Log.StoreLog(configurationEntry(1, 1, config.Founders))
 	}
 	if err == nil {
@@ -147,8 +143,7 @@ func raftConfig(self member.ID, logger *slog.Logger) *raft.Config {
 	return c
 }
 
-// raftLogger sends all of Raft's lines to logger at debug level, because Raft calls every missed
-// heartbeat an error. BraidMQ itself logs what an operator should know.
+// raftLogger logs all of Raft's lines at debug level, because Raft calls every missed heartbeat an error.
 func raftLogger(logger *slog.Logger) hclog.Logger {
 	if !logger.Enabled(context.Background(), slog.LevelDebug) {
 		return hclog.NewNullLogger()
@@ -185,7 +180,6 @@ func await(ctx context.Context, wait func() error) error {
 	}
 }
 
-// awaitSignal reports false if ctx ends first.
 func awaitSignal(ctx context.Context, signal <-chan struct{}) bool {
 	select {
 	case <-signal:

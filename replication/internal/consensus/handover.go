@@ -21,11 +21,8 @@ const (
 	handOverPoll = 10 * time.Millisecond
 )
 
-// HandOver passes leadership to one of the voters that are alive. It does nothing unless this node leads.
-//
-// This is the leadership transfer of the Raft thesis, section 3.10. The library's own refuses all
-// commits until a goroutine ends, which may wait for the successor for ever. Here commits wait only
-// while HandOver runs, and each of its steps has a time limit.
+// HandOver passes leadership to a voter that is alive, if this node leads. It follows section 3.10 of the Raft thesis,
+// with a time limit on each step. The library's own transfer can refuse all commits for ever.
 func (g *Group) HandOver(ctx context.Context, alive func(member.ID) bool) (err error) {
 	term := g.raft.CurrentTerm()
 	for _, id := range raftnet.Voters(g.raft) {
@@ -84,8 +81,7 @@ func (g *Group) handOverTo(ctx context.Context, successor member.ID, term uint64
 	return nil
 }
 
-// awaitWholeLog waits until a follower has the entry that is now the last of this leader's log.
-// It asks with an empty request, which succeeds only if the follower has the entry before it.
+// awaitWholeLog repeats an empty request that succeeds only once the follower has what is now the last entry.
 func (g *Group) awaitWholeLog(ctx context.Context, follower member.ID, term uint64) error {
 	id, addr := raftnet.Server(follower)
 	// The last entry's term is read from the log, because this term may have no entry yet.

@@ -23,8 +23,8 @@ var installKey = []byte("braidmq-install")
 // errRestart is needed because Raft keeps its last entry's term in memory, and reads it again only at a start.
 var errRestart = errors.New("a snapshot replaced this node's last Raft entry: start the node again; nothing is lost")
 
-// sink is a raft.SnapshotSink. It stages the leader's snapshot in the store as the bytes arrive,
-// and fsm.Restore then installs that. The sink of a local snapshot is never written to.
+// sink is a raft.SnapshotSink that stages the leader's snapshot in the store, for fsm.Restore to install. The sink of a
+// local snapshot is never written to.
 type sink struct {
 	snapshots *snapshots
 	meta      raft.SnapshotMeta
@@ -144,11 +144,10 @@ func (s *snapshots) startLogAfter(meta raft.SnapshotMeta, applied ident.Index) e
 	return s.log.StartAfter(meta)
 }
 
-// discardedKey is 1 from just before the store is deleted until a snapshot is installed. Otherwise it is 0 or absent.
+// discardedKey is 1 from just before the store is deleted until a snapshot is installed.
 var discardedKey = []byte("braidmq-discarded")
 
-// How long an island has to remove its fork, whose hard links keep the deleted files on the disk,
-// and how often the free space is checked meanwhile.
+// An island has forkTimeout to remove its fork, whose hard links keep a deleted store on the disk.
 const (
 	forkTimeout = 5 * time.Second
 	forkPoll    = 20 * time.Millisecond
@@ -182,8 +181,8 @@ func (s *snapshots) discardIfNeeded(meta raft.SnapshotMeta, size int64) error {
 	return nil
 }
 
-// resumeDiscard finds out, at a start, whether this node still awaits a snapshot. If the store has any
-// state, then the last run ended before the store was deleted, or after a snapshot had replaced it.
+// resumeDiscard finds out, at a start, whether this node still awaits a snapshot. A store with any state shows that the
+// last run ended before the deletion, or after the install.
 func (s *snapshots) resumeDiscard() error {
 	if s.log.AwaitsSnapshot() {
 		return nil

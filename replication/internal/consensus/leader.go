@@ -14,8 +14,7 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-// OpenStream waits until there is a leader, and opens a stream of commands to it. The stream fails
-// when ctx ends or the leader changes.
+// OpenStream implements shipper.Cluster.
 func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	current := g.leadership.Load()
 	for ; current.leader == ""; current = g.leadership.Load() {
@@ -68,14 +67,12 @@ func (g *Group) Term() member.Term { return member.Term(g.raft.CurrentTerm()) }
 // Heard is when a member last answered one of this node's heartbeats.
 func (g *Group) Heard(id member.ID) time.Time { return g.transport.Heard(id) }
 
-// leadership is the time for which this node hears from one leader, or from none.
+// leadership is the time for which this node hears from one leader, or from none. Its Context ends with it.
 type leadership struct {
-	// Context ends when the leader changes.
 	context.Context
 	leader member.ID
 }
 
-// watchLeader starts the goroutine that keeps g.leadership up to date.
 func (g *Group) watchLeader() {
 	changed := wake.NewSignal()
 	g.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {

@@ -31,8 +31,7 @@ func (g *Group) IsOnlyVoter() bool {
 	return slices.Equal(raftnet.Voters(g.raft), []member.ID{g.config.Self})
 }
 
-// Add makes a node a member without a vote. The node is sent a snapshot, so its start costs the
-// size of the state and not that of the whole history.
+// Add makes a node a member without a vote. It is sent a snapshot, which is smaller than the whole history.
 func (g *Group) Add(ctx context.Context, id member.ID) error {
 	if err := g.compactor.dropFirstEntry(ctx); err != nil {
 		return err
@@ -52,8 +51,7 @@ func (g *Group) Remove(ctx context.Context, id member.ID) error {
 	return await(ctx, g.raft.RemoveServer(raft.ServerID(id), 0, changeTimeout).Error)
 }
 
-// ConfirmLeadership returns nil if this node still leads. Its whole log, and so its list of members, is then
-// committed and applied.
+// ConfirmLeadership returns nil if this node still leads. Its whole log is then committed and applied.
 func (g *Group) ConfirmLeadership(ctx context.Context) error {
 	return await(ctx, g.raft.Barrier(changeTimeout).Error)
 }
@@ -117,7 +115,7 @@ func Refound(log *raftlog.Log, st *store.Store, self member.ID) error {
 	if err != nil {
 		return err
 	}
-	current, _ := log.GetUint64([]byte(raftlog.CurrentTermKey)) // This is zero in a new log.
+	current, _ := log.GetUint64([]byte(raftlog.CurrentTermKey))
 	term, index := max(current, uint64(tail.Term), 1), uint64(tail.Index)
 	alone := []member.Membership{{ID: self, Voter: true}}
 	if err := log.SetUint64([]byte(raftlog.CurrentTermKey), term); err != nil {

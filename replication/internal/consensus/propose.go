@@ -56,12 +56,12 @@ func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
 	}
 }
 
-// propose packs what all origins have sent into one commit at a time, and gives that to Raft.
+// propose packs what all origins have sent into one commit at a time.
 func (g *Group) propose() {
 	rounds := make(chan round, limits.CommitsInFlight-2) // Each of the two goroutines holds one more.
 	defer close(rounds)
-	// Close cannot wait for this goroutine: if Raft shuts down between committing an entry and
-	// applying it, that entry's future never resolves.
+	// Close cannot wait for this goroutine: an entry's future never resolves if Raft shuts down between its commit and
+	// its apply. In a running Raft each resolves, at the latest when the leader steps down.
 	go func() {
 		for r := range rounds {
 			g.finish(r)
@@ -119,8 +119,8 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 	return proposals, size
 }
 
-// finish waits until a round is applied or has failed, and gives its proposals the result. A round
-// that has failed may be committed all the same. Its origins send again, and apply skips the repeats.
+// finish gives a round's result to its proposals. A round that has failed may be committed all the same. Its origins
+// send again, and apply skips the repeats.
 func (g *Group) finish(r round) {
 	var index ident.Index
 	err, meters := r.future.Error(), &g.config.Log.Meters

@@ -27,8 +27,7 @@ const (
 type snapshots struct {
 	log   *raftlog.Log
 	store *store.Store
-	// receivedUntilFull is zero unless the last snapshot failed on a full disk. It is then the number
-	// of bytes that had been received, which is how much free space the disk really has.
+	// receivedUntilFull is how many bytes of the last snapshot had arrived when the disk filled up, or zero.
 	receivedUntilFull int64
 
 	mu     sync.Mutex
@@ -57,7 +56,6 @@ func openSnapshots(log *raftlog.Log, st *store.Store) (_ *snapshots, err error) 
 	return s, err
 }
 
-// save makes next the latest snapshot, unless it is no newer than that.
 func (s *snapshots) save(next raftlog.Snapshot) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -125,8 +123,8 @@ func (s *snapshots) countSending(change int) {
 	s.sending, s.lastSent = s.sending+change, time.Now()
 }
 
-// isFollowerCatchingUp reports whether a follower is being sent a snapshot, or just was. It reports
-// false once the disk is short of space, because the Raft log grows while it is kept for that follower.
+// isFollowerCatchingUp reports whether a follower is being sent a snapshot, or just was. It reports false once the disk
+// is short of space for the Raft log that would be kept.
 func (s *snapshots) isFollowerCatchingUp() bool {
 	fits := s.store.Room().Fits(limits.SnapshotBytes)
 	s.mu.Lock()

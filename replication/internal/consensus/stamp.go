@@ -16,10 +16,9 @@ const (
 	upgradePoll = 50 * time.Millisecond
 )
 
-// stamper writes the start of each commit that this node proposes: the time, and the commands that
-// must come before all others. An Upgrade raises the rules level once all members support a higher
-// one. A Skip tells apply of a gap in time, which must age nothing. The stamper repeats those until it
-// sees them applied, since any one commit may fail. Only the proposing goroutine uses it.
+// stamper writes the start of each commit that this node proposes: the time, an Upgrade once all members support a
+// higher rules level, and a Skip for a gap in time, which must age nothing. It repeats those until it sees them
+// applied, since any one commit may fail. Only the proposing goroutine uses it.
 type stamper struct {
 	*Group
 	// level is the store's rules level when nextLevel last read it.
@@ -32,7 +31,6 @@ type stamper struct {
 	lastIn *leadership
 }
 
-// beginCommit appends the start of a commit to b.
 func (s *stamper) beginCommit(b []byte) []byte {
 	st, clock, current := s.config.Store, s.config.Clock, s.leadership.Load()
 	if isGap(st.Now(), clock.ClusterTime()) {

@@ -1,9 +1,7 @@
-// Package forward carries a node's commands to the Raft leader. A node sends on a Stream, and the
-// leader runs Serve for each connection. A leader's Stream to itself needs no connection.
+// Package forward carries a node's commands to the Raft leader, from a Stream to Serve.
 //
-// Commands are pipelined. On a connection each is a frame: a 4-byte length and the encoded command.
-// The leader confirms each, in order, with the 8-byte index at which it was committed. After any
-// failure the leader closes the stream, so a confirmation implies that all earlier commands of
+// Commands are pipelined, each as a 4-byte length and its encoding. The leader confirms each, in order, with the 8-byte
+// index of its commit. After any failure it closes the stream, so a confirmation implies that all earlier commands of
 // that stream were committed too.
 package forward
 
@@ -26,8 +24,7 @@ import (
 const (
 	// Timeout is how long a stream may make no progress before it is given up.
 	Timeout = 10 * time.Second
-	// chunkBytes is how much must be written within Timeout. A large command thus gets more time,
-	// which it needs on a slow link.
+	// chunkBytes is how much must be written within Timeout, so that a large command can cross a slow link.
 	chunkBytes = 64 * limits.KiB
 )
 
@@ -38,10 +35,8 @@ type Proposer func(ctx context.Context, encoded []byte) Proposal
 // Proposal waits until its command is committed, and returns the commit's index.
 type Proposal func() (ident.Index, error)
 
-// Stream is the sending end. One goroutine uses it, and keeps at most limits.BatchesInFlight
-// commands unconfirmed.
+// Stream is the sending end. One goroutine uses it, and keeps at most limits.BatchesInFlight commands unconfirmed.
 type Stream struct {
-	// Send sends a command.
 	Send func(entry.Command) error
 
 	confirmed chan ident.Index
@@ -62,8 +57,8 @@ func Open(conn net.Conn) *Stream {
 	return s
 }
 
-// OpenLocal returns the leader's Stream to itself, which fails once ctx or leadership ends. It calls refused with the
-// error that Serve would return for an unreadable command.
+// OpenLocal returns the leader's Stream to itself, which needs no connection and fails once ctx or leadership ends. It
+// passes the error of an unreadable command to refused.
 func OpenLocal(ctx, leadership context.Context, propose Proposer, refused func(error)) *Stream {
 	ctx, cancel := context.WithCancel(ctx)
 	release := context.AfterFunc(leadership, cancel)
@@ -91,7 +86,7 @@ func OpenLocal(ctx, leadership context.Context, propose Proposer, refused func(e
 	return s
 }
 
-// confirmFrom starts a goroutine that passes each result of next to Confirmed. The first error ends the stream.
+// confirmFrom passes each result of next to Confirmed, until the first error.
 func (s *Stream) confirmFrom(ctx context.Context, next func() (ident.Index, error)) {
 	s.confirmed = make(chan ident.Index, limits.BatchesInFlight)
 	s.running.Go(func() {

@@ -1,5 +1,5 @@
-// Package gossip uses memberlist to find peers and to tell which of them are alive. It decides nothing, because
-// only the Raft leader changes the membership. transport.go carries memberlist's traffic over the cluster port.
+// Package gossip uses memberlist to find peers and to tell which are alive. It decides nothing: only the Raft leader
+// changes the membership. Read package raftnet's documentation before upgrading memberlist.
 package gossip
 
 import (

@@ -16,15 +16,13 @@ import (
 )
 
 const (
-	// queuedPackets bounds the packets that wait for one peer. Gossip tolerates lost packets.
+	// queuedPackets bounds the packets that wait for one peer.
 	queuedPackets  = 64
 	maxPacketBytes = 64 * limits.KiB
-	// idleTimeout closes the packet connection to a peer when there has been nothing to send.
-	idleTimeout = 30 * time.Second
+	idleTimeout    = 30 * time.Second
 )
 
-// placeholder is the IP address and port that memberlist sees for every node. It is never dialled, because the
-// real address is in the node's name.
+// placeholder is the address that memberlist sees for every node. It is never dialled: see nameFormat.
 var placeholder = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
 
 var errNoName = errors.New("gossip needs a node's name to reach it")
@@ -77,8 +75,7 @@ func (t *transport) receive(conn net.Conn, _ member.Peer) {
 	}
 }
 
-// WriteToAddress queues a packet, or drops it if the peer's queue is full. memberlist expects a datagram never
-// to block.
+// WriteToAddress drops a packet if the peer's queue is full, because memberlist expects a datagram never to block.
 func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.Time, error) {
 	peer, err := peerOf(to.Name)
 	t.mu.Lock()

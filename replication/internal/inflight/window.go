@@ -15,16 +15,12 @@ import (
 )
 
 const (
-	// queueTime is the delay that is allowed beyond twice the base. It lets commits grow large
-	// enough to be efficient.
+	// queueTime is the delay that is allowed beyond twice the base, so that commits grow to an efficient size.
 	queueTime = 3 * time.Millisecond
-	// firstSize is the window before anything is measured.
 	firstSize = 4 * limits.LeastWindowCost
-	// fairShare is added to every estimate. Without it, the origin with the lowest base would
-	// shrink its window until the others had all of the throughput.
+	// fairShare is added to every estimate, or the origin with the lowest base would give up all its throughput.
 	fairShare = limits.LeastWindowCost / 2
-	// drainEvery is how often a busy window lets itself run empty, so that every node can measure its
-	// base without this node's queue.
+	// drainEvery is how often a busy window runs empty, so that every node can measure its base without this queue.
 	drainEvery = 2 * time.Second
 	// The base rises once a small window has missed its target for riseAfter, and riseSamples times
 	// in a row. The cluster has then become slower, for instance through a distant leader. If riseAfter
@@ -69,8 +65,7 @@ func (w *Window) Used() int { return w.used }
 // Open reports whether another batch may be sent.
 func (w *Window) Open() bool { return w.used == 0 || w.used < w.size && !w.draining }
 
-// BatchCost is the cost at which to end a batch. It is half the window at most, so that one batch is
-// replicated while another is applied.
+// BatchCost is the cost at which to end a batch, so that one is replicated while another is applied.
 func (w *Window) BatchCost() int {
 	if w.draining { // The next batch measures the base, to which its own size should add little.
 		return limits.LeastWindowCost / 2

@@ -13,7 +13,6 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-// contactResult is what one call of contactPeers has found.
 type contactResult struct {
 	seeds []seed
 	// answers holds the responses by the address that was asked.
@@ -86,8 +85,7 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 	return result, nil
 }
 
-// seed is one entry of --join, with all the addresses that its name resolves to. A Kubernetes headless service
-// has many, and a name that does not resolve has none.
+// seed is one entry of --join, with the addresses that its name resolves to: many for a Kubernetes headless service.
 type seed struct {
 	name  string
 	addrs []string

@@ -18,8 +18,8 @@ import (
 // controlTimeout bounds one request and its response.
 const controlTimeout = 10 * time.Second
 
-// request is what one node sends another on a peernet.Control connection, as JSON. An empty request asks only for
-// the status that every response has. Older releases read and write the same JSON names.
+// request is sent as JSON on a peernet.Control connection. An empty one asks only for the status that every response
+// has. Older releases use the same JSON names.
 type request struct {
 	// Join asks the leader to add the caller as a member.
 	Join bool `json:"seat"`
@@ -61,7 +61,6 @@ type response struct {
 // refusal is an error that a retry will not fix.
 type refusal struct{ error }
 
-// ask sends one request to a peer, and returns the response.
 func (m *Manager) ask(ctx context.Context, p member.Peer, req request) (response, error) {
 	if self := m.NodeFile.Self(); p.ID == self.ID { // A node may have no route to its own advertised address.
 		return m.respond(ctx, req, self), nil
@@ -84,8 +83,7 @@ func (m *Manager) askStatus(ctx context.Context, p member.Peer) (response, error
 	return m.ask(ctx, p, request{})
 }
 
-// askAll sends req to all the peers at once, and yields the responses as they arrive. It leaves out the peers
-// that fail to answer.
+// askAll sends req to all the peers at once, and yields the responses of those that answer, as they arrive.
 func (m *Manager) askAll(ctx context.Context, peers []member.Peer, req request) iter.Seq2[member.ID, response] {
 	return func(yield func(member.ID, response) bool) {
 		var asking sync.WaitGroup
@@ -168,8 +166,7 @@ func (m *Manager) respond(ctx context.Context, req request, from member.Peer) re
 // ReportWith sets the function that makes this node's answer to Reports.
 func (m *Manager) ReportWith(report func() member.Report) { m.report.Store(&report) }
 
-// Reports asks all live members at once for their reports, and returns these in the order of members. The report
-// of a member that does not answer before ctx ends is nil.
+// Reports asks all live members at once. A report is nil if its member does not answer before ctx ends.
 func (m *Manager) Reports(ctx context.Context, members []member.Member) []*member.Report {
 	reports := make([]*member.Report, len(members))
 	var asking sync.WaitGroup

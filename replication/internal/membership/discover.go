@@ -15,8 +15,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Discover returns once this node knows which cluster it belongs to. If this node must bootstrap that cluster, Discover
-// returns the founding members. A node without a cluster founds none until former peers have had time to call it.
+// Discover returns once this node knows its cluster. If this node must bootstrap that, it returns the founding members.
 func (m *Manager) Discover(ctx context.Context) ([]member.Membership, error) {
 	if m.NodeFile.Generation() != 0 {
 		if len(m.Seeds) == 0 {
@@ -180,8 +179,7 @@ func (m *Manager) foundCluster(founders []member.ID) ([]member.Membership, error
 	return members, m.NodeFile.setGeneration(generation, members)
 }
 
-// voterCount returns how many voters a cluster of this many nodes should have. The number is odd, because one
-// voter more would raise the quorum without tolerating more failures.
+// voterCount is odd, because one voter more would raise the quorum without tolerating more failures.
 func voterCount(nodes int) int {
 	n := min(nodes, limits.Voters)
 	return n - 1 + n%2

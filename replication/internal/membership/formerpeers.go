@@ -26,7 +26,6 @@ const (
 	listenOnNetwork = 5 * time.Second
 )
 
-// listeningTime returns how long former peers may need to call this node after it has started.
 func (m *Manager) listeningTime() time.Duration {
 	host, _, _ := net.SplitHostPort(m.NodeFile.Self().Addr)
 	switch {
@@ -40,9 +39,8 @@ func (m *Manager) listeningTime() time.Duration {
 	return listenOnLoopback
 }
 
-// connectToMembers keeps an idle connection open to every other member until ctx ends. When a member's process
-// ends, this node notices at once and calls it again within fastInterval. That needs no leader, and slow members
-// do not delay it.
+// connectToMembers keeps an idle connection to every other member until ctx ends. So when a member's process ends, this
+// node calls it again within fastInterval, even without a leader and however slow the others are.
 func (m *Manager) connectToMembers(ctx context.Context, group *consensus.Group) {
 	var (
 		calls   sync.WaitGroup
@@ -77,7 +75,6 @@ func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
 	}
 }
 
-// pendingCall returns a call from a cluster that this node does not belong to, if one has come.
 func (m *Manager) pendingCall() (call peernet.ForeignCall, called bool) {
 	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
@@ -114,8 +111,8 @@ func (m *Manager) WatchForeignCalls(ctx context.Context, group *consensus.Group)
 	}
 }
 
-// checkUnclaimed runs at the start of a node that WatchForeignCalls has stopped before. It listens for the other
-// cluster, and fails if that still calls. Otherwise the node would serve clients from each restart until the next call.
+// checkUnclaimed fails the start of a node that WatchForeignCalls has stopped, if the other cluster still calls. The
+// node would otherwise serve clients from each restart until the next call.
 func (m *Manager) checkUnclaimed() error {
 	if !m.NodeFile.current().Claimed {
 		return nil

@@ -17,11 +17,8 @@ import (
 
 var errRemoved = errors.New("it has been removed or replaced: to join as a new node, give it an empty data directory")
 
-// askToJoin asks every live peer to add this node, because only the leader acts and this node may not know which
-// peer that is.
-//
-// The cluster keeps no list of removed nodes. Instead, a node that has served before says so in its request, and
-// is refused if it is no longer a member.
+// askToJoin asks every live peer to add this node, which may not know the leader. The cluster keeps no list of removed
+// nodes: a node that has served says so, and is refused if it is no longer a member.
 func (m *Manager) askToJoin(ctx context.Context) error {
 	req := request{Join: true, Rules: ruleset.Latest, OnlyIfMember: m.NodeFile.SyncState() != NeverCaughtUp && !m.HasUnshipped()}
 	for id, p := range m.gossip.Alive() {
@@ -84,8 +81,7 @@ func (m *Manager) addMember(ctx context.Context, group *consensus.Group, joiner 
 	return nil
 }
 
-// IsAddingMember reports whether this node, as leader, has begun to check a joining node's rules level and has
-// not yet added it. The cluster's level must not rise meanwhile.
+// IsAddingMember reports whether this leader is between checking a joining node's rules level and adding it.
 func (m *Manager) IsAddingMember() bool { return m.adding.Load() }
 
 // checkDead returns nil if a member is dead, and a refusal if it answers.
@@ -103,8 +99,7 @@ func (m *Manager) checkDead(ctx context.Context, id member.ID) error {
 	return nil
 }
 
-// promoteCaughtUp makes voters of members that have caught up, while there are too few voters. It keeps their
-// number odd.
+// promoteCaughtUp makes voters of members that have caught up, as far as voterCount allows.
 func (m *Manager) promoteCaughtUp(ctx context.Context, group *consensus.Group) {
 	m.changingMembers.Lock()
 	defer m.changingMembers.Unlock()

@@ -26,8 +26,7 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-// Run repeats its checks every fastInterval while the node has no leader or is not a member, and otherwise every
-// slowInterval.
+// Run repeats its checks at slowInterval, or at fastInterval while the node has no leader or is not a member.
 const (
 	fastInterval = 200 * time.Millisecond
 	slowInterval = time.Second
@@ -39,8 +38,7 @@ type Config struct {
 	Mux      *peernet.Mux
 	// Seeds are addresses at which peers may be found.
 	Seeds []string
-	// Expect is the number of nodes that found a new cluster together. If it is zero, a node that
-	// has Seeds can only join a cluster.
+	// Expect is how many nodes found a new cluster together. If it is zero, a node with Seeds can only join one.
 	Expect int
 	// EphemeralPort says that the system chose this node's port, so no former peer can know it.
 	EphemeralPort bool
@@ -60,8 +58,7 @@ type Manager struct {
 	gossip  *gossip.Gossip
 	group   atomic.Pointer[consensus.Group]
 	// founders lists the nodes that this node would found a cluster with, including itself.
-	founders atomic.Pointer[[]member.ID]
-	// changingMembers allows one change of the membership at a time.
+	founders        atomic.Pointer[[]member.ID]
 	changingMembers sync.Mutex
 	adding          atomic.Bool
 	// stopRequested ends when the leader tells this node to stop. leaving is set once the
@@ -71,9 +68,8 @@ type Manager struct {
 	leaving, left atomic.Bool
 	pings         singleflight.Group
 	report        atomic.Pointer[func() member.Report]
-	// lastLogged holds the last detail of each message of logIfChanged.
-	lastLogged  map[string]string
-	keyWarnings rate.Sometimes
+	lastLogged    map[string]string
+	keyWarnings   rate.Sometimes
 }
 
 // Start begins to gossip and to answer peers. It fails if another cluster still claims this node.
@@ -129,7 +125,6 @@ func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 	return nil
 }
 
-// forgetRemovedPeers drops the addresses of nodes that are neither members nor alive.
 func (m *Manager) forgetRemovedPeers(group *consensus.Group) {
 	alive := m.gossip.Alive()
 	for id := range m.NodeFile.peers() {
@@ -148,8 +143,8 @@ func (m *Manager) Alive(id member.ID) bool {
 	return alive
 }
 
-// Ping pings the node with this name, and reports whether it has answered. Concurrent callers share one ping,
-// because all the devices of a dead node reconnect at once.
+// Ping reports whether the node with this name answers. Concurrent callers share one ping, because all the devices of a
+// dead node reconnect at once.
 func (m *Manager) Ping(name string) bool {
 	answered, _, _ := m.pings.Do(name, func() (any, error) {
 		for id, p := range m.gossip.Alive() {

@@ -37,7 +37,6 @@ type NodeFile struct {
 	saved  []byte
 }
 
-// nodeInfo is the content of node.json.
 type nodeInfo struct {
 	Self       member.Peer               `json:"self"`
 	Generation ident.Generation          `json:"generation"`
@@ -76,8 +75,7 @@ type StartOptions struct {
 	Joining bool
 }
 
-// OpenNodeFile loads or creates the file at path. The node's ID is tied to its Raft log: a node whose log was
-// lost gets a new ID, and a log that another node has used is an error.
+// OpenNodeFile loads or creates the file at path. The node's ID is tied to its Raft log.
 func OpenNodeFile(fsys vfs.FS, path string, log *raftlog.Log, options StartOptions) (*NodeFile, error) {
 	used, owner := log.Used(), log.Owner()
 	f := &NodeFile{fs: fsys, path: path}
@@ -137,10 +135,10 @@ func (f *NodeFile) Generation() ident.Generation {
 	return f.info.Generation
 }
 
-// SyncState returns the state that was last set, which outlasts a restart.
+// SyncState returns the state that was last set.
 func (f *NodeFile) SyncState() SyncState { return f.current().SyncState }
 
-// SetSyncState stores s. If the write fails, s still holds in memory, and Manager.Run tries the write again.
+// SetSyncState stores s.
 func (f *NodeFile) SetSyncState(s SyncState) error {
 	return f.update(func(info *nodeInfo) { info.SyncState = s })
 }
@@ -148,7 +146,7 @@ func (f *NodeFile) SetSyncState(s SyncState) error {
 // ClockLead returns how far this node's clock was last found to be ahead of the cluster's time.
 func (f *NodeFile) ClockLead() time.Duration { return f.current().ClockLead }
 
-// SetClockLead stores lead. A failed write is handled as in SetSyncState.
+// SetClockLead stores lead.
 func (f *NodeFile) SetClockLead(lead time.Duration) error {
 	return f.update(func(info *nodeInfo) { info.ClockLead = lead })
 }
@@ -202,7 +200,7 @@ func (f *NodeFile) current() nodeInfo {
 	return f.info
 }
 
-// update changes the content and saves it. The change holds in memory even if the write fails.
+// update changes the content and saves it. After a failed write the change holds, and Manager.Run saves it later.
 func (f *NodeFile) update(change func(*nodeInfo)) error {
 	f.mu.Lock()
 	change(&f.info)
@@ -227,11 +225,8 @@ func (f *NodeFile) save() error {
 	return nil
 }
 
-// StartNewGeneration gives a stopped node a new generation, for recover and restore. From then on, no node of the former
-// generation can complete a handshake with it, or make it exit.
-//
-// The caller then appends the Raft entry that makes this node the only member. A crash in between leaves a node
-// that no other talks to, and both steps can be repeated.
+// StartNewGeneration gives a stopped node a new generation, for recover and restore. From then on, no node of the
+// former one can complete a handshake with it, or make it exit.
 func (f *NodeFile) StartNewGeneration(former ident.Generation) error {
 	return f.update(func(info *nodeInfo) {
 		info.Generation, info.Former, info.Founders = ident.NewGeneration(), append(info.Former, former), nil
@@ -239,7 +234,6 @@ func (f *NodeFile) StartNewGeneration(former ident.Generation) error {
 	})
 }
 
-// isFormerGeneration reports whether this node was restored or recovered from that generation.
 func (f *NodeFile) isFormerGeneration(generation ident.Generation) bool {
 	return slices.Contains(f.info.Former, generation)
 }

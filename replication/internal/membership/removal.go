@@ -18,11 +18,8 @@ import (
 // pollTimeout is how long a member may take to answer before a removal, and still count towards the quorum.
 const pollTimeout = 2 * time.Second
 
-// Remove asks the leader to remove a member, and returns once that is committed. It fails with
-// member.ErrIndispensable if the others would have no quorum.
-//
-// The leader removes a running member by telling it to stop. That node ships and seals its origin as it would on
-// a signal, and only then calls Leave.
+// Remove asks the leader to remove a member, and returns once that is committed. It fails with member.ErrIndispensable
+// if the others would have no quorum. A running member is first told to stop.
 func (m *Manager) Remove(ctx context.Context, id member.ID) error {
 	// A node that has been removed hears of no leader, so the last one is remembered.
 	waiting, leader := "there is no leader", member.ID("")
@@ -47,8 +44,8 @@ func (m *Manager) Remove(ctx context.Context, id member.ID) error {
 	return fmt.Errorf("%s: %w", waiting, context.Cause(ctx))
 }
 
-// StopRequested returns a channel that is closed when the leader has told this node to stop. The node should then
-// shut down in order and call Leave.
+// StopRequested is closed when the leader tells this node to stop. The node should then ship and seal its origin as on
+// a signal, and call Leave.
 func (m *Manager) StopRequested() <-chan struct{} { return m.stopRequested.Done() }
 
 // Leave asks the leader to remove this node, which has shipped everything that it had.

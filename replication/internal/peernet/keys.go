@@ -30,8 +30,7 @@ var ErrOtherKey = errors.New("it has another cluster key, or none")
 // name. A nil Keys means no TLS.
 type Keys struct{ config *tls.Config }
 
-// NewKeys returns Keys that present the first secret's key pair and accept those of all secrets. It returns nil
-// if there are no secrets.
+// NewKeys returns Keys that present the first secret's key pair and accept those of all secrets, or nil for none.
 func NewKeys(secrets []string) (*Keys, error) {
 	if len(secrets) == 0 {
 		return nil, nil
@@ -68,7 +67,7 @@ func NewKeys(secrets []string) (*Keys, error) {
 	}}, nil
 }
 
-// wrap adds TLS to conn. side is tls.Client or tls.Server. The first read or write runs the TLS handshake.
+// wrap adds TLS to conn. side is tls.Client or tls.Server.
 func (k *Keys) wrap(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) net.Conn {
 	if k == nil {
 		return conn
@@ -78,12 +77,11 @@ func (k *Keys) wrap(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn) n
 
 type tlsConn struct{ *tls.Conn }
 
-// Close skips TLS's close_notify, whose write could block on a dead link. Frames carry their lengths, so a
-// truncation is noticed without it.
+// Close skips TLS's close_notify, whose write could block. Frames carry their lengths, so a truncation shows anyway.
 func (s tlsConn) Close() error { return s.NetConn().Close() }
 
-// asKeyError returns ErrOtherKey if err shows that the peer has another cluster key or none, and otherwise err.
-// A peer with another key sends a TLS alert, and a peer without one answers in plain text.
+// asKeyError turns a TLS alert or a plain-text answer into ErrOtherKey. They come from a peer with another key, or
+// none.
 func asKeyError(err error) error {
 	notTLS, _ := errors.AsType[tls.RecordHeaderError](err)
 	start := string(notTLS.RecordHeader[:])

@@ -62,8 +62,7 @@ type Mux struct {
 	handlers     sync.Map // Purpose → Handler
 	serving      sync.WaitGroup
 	foreignCalls chan ForeignCall
-	// keyWarnings limits the warnings about a peer that keeps calling with the wrong key.
-	keyWarnings rate.Sometimes
+	keyWarnings  rate.Sometimes
 }
 
 // Serve accepts peers on listener. A purpose is refused until it has a handler.
@@ -86,7 +85,6 @@ func Serve(listener net.Listener, dial func(context.Context, string) (net.Conn, 
 // Handle routes the connections for purpose to handler.
 func (m *Mux) Handle(purpose Purpose, handler Handler) { m.handlers.Store(purpose, handler) }
 
-// serve runs the handshake of an accepted connection, and passes the connection to the handler of its purpose.
 func (m *Mux) serve(socket net.Conn) {
 	conn := m.keys.wrap(socket, tls.Server)
 	var client clientHello
@@ -121,8 +119,7 @@ func (m *Mux) serve(socket net.Conn) {
 	handler(conn, client.From)
 }
 
-// Dial connects to a member. It looks up the member's last known address each time, so a node can move to
-// another address without a change of membership, and thus without a quorum.
+// Dial connects to a member at its last known address. So a node can move without a change of members, or a quorum.
 func (m *Mux) Dial(ctx context.Context, to member.ID, purpose Purpose) (net.Conn, error) {
 	addr := m.local.Addr(to)
 	if addr == "" {
@@ -169,8 +166,8 @@ type ForeignCall struct {
 	To         member.ID
 }
 
-// ForeignCalls returns a channel of the calls from other clusters, which drops calls while it is full. For a
-// node that has no cluster yet, every cluster is another one.
+// ForeignCalls has the calls from other clusters, and drops them while it is full. For a node that has no cluster yet,
+// every cluster is another one.
 func (m *Mux) ForeignCalls() <-chan ForeignCall { return m.foreignCalls }
 
 // Close closes every connection and waits for the handlers.

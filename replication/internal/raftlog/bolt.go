@@ -23,13 +23,11 @@ import (
 type boltFile struct {
 	path  string
 	store *raftboltdb.BoltStore
-	// file is the one that bbolt has opened.
-	file *os.File
+	file  *os.File
 	// panicked means that bbolt may hold its locks for ever, so the store cannot be closed.
 	panicked bool
 }
 
-// openBolt opens the file at path. Unless readOnly is set, it creates a file that is missing.
 func openBolt(path string, readOnly bool) (_ *boltFile, err error) {
 	b := &boltFile{path: path}
 	if readOnly {
@@ -108,8 +106,7 @@ func readMetas(path string) (newer, older boltMeta, _ error) {
 	return newer, older, err
 }
 
-// stableKey is the key of the whole stable store, so that one checksum covers it and one write can
-// change several values.
+// stableKey has the whole stable store, so that one checksum covers it and one write can change several values.
 var stableKey = []byte("stable")
 
 // errNoStable is damage, unless the file turns out to be of format 1.

@@ -17,13 +17,12 @@ func (l *Log) Err() error {
 	return nil
 }
 
-// fail ends the use of the Log, and returns the first cause.
 func (l *Log) fail(cause error) error {
 	l.failure.CompareAndSwap(nil, &cause)
 	return l.Err()
 }
 
-// afterWrite takes the result of a write. Lack of space marks the Log as full, and any other error fails it.
+// afterWrite marks the Log as full if a write lacked space, and fails it after any other error.
 func (l *Log) afterWrite(err error) error {
 	switch {
 	case err == nil:
@@ -56,8 +55,7 @@ func (l *Log) SetFull(cause error) {
 	l.fullChanged.Notify()
 }
 
-// RetryWhileFull calls write, which must write to this Log. While that finds the disk full, it
-// waits for SetFull(nil) and calls write again.
+// RetryWhileFull calls write, which must write to this Log, again after each SetFull(nil) while it finds the disk full.
 func (l *Log) RetryWhileFull(write func() error) error {
 	err := write()
 	for fsutil.IsFull(err) {

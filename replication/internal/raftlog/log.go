@@ -60,7 +60,7 @@ type Log struct {
 
 	// writing is held while a record is written, and guards truncatedAt.
 	writing sync.Mutex
-	// truncatedAt is the index from which the tail was deleted, until the next append. Otherwise it is zero.
+	// truncatedAt is the index from which the tail was deleted, until the next append resets it to zero.
 	truncatedAt uint64
 
 	mu     sync.Mutex
@@ -70,15 +70,13 @@ type Log struct {
 	cache      []*raft.Log
 	cacheBytes int
 	// base stands in for the last entry of the snapshot that was installed, if there was one.
-	base raft.Log
-	// full is the error that found the disk full, or nil. stopping means that no write may wait for space.
+	base        raft.Log
 	full        error
-	stopping    bool
+	stopping    bool // No write may wait for space.
 	fullChanged wake.Broadcast
 }
 
-// Open opens or creates the stable store at path and the entries beside it, and checks both in
-// full. It migrates a log of data format 1.
+// Open opens or creates the stable store at path and the entries beside it, and checks both. It migrates format 1.
 func Open(path string, logger *slog.Logger) (*Log, error) {
 	dir := filepath.Join(filepath.Dir(path), "raft")
 	files := segment.SectorConfig{FS: vfs.Default, Dir: dir, FileBytes: limits.RaftSegmentBytes, SpareFiles: limits.SpareRaftSegments}

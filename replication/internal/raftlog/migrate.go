@@ -39,7 +39,7 @@ func (l *Log) migrate(logger *slog.Logger) (err error) {
 	return fmt.Errorf("the disk has no room to migrate it to data format 2, and it is as it was: make some space, and start the node again: %w", err)
 }
 
-// copyEntries is one attempt at the migration, with the entries above the index after.
+// copyEntries is one attempt, with the entries above the index after.
 func (l *Log) copyEntries(old *format1, after uint64) error {
 	if err := l.files.FS.RemoveAll(l.files.Dir); err != nil {
 		return err
@@ -72,9 +72,8 @@ func (l *Log) copyEntries(old *format1, after uint64) error {
 	return l.stage()
 }
 
-// format1 reads a Raft log of data format 1, for its migration. In that format the bbolt file has
-// entry i under the key 8*i. Under the highest key it has a summary, which includes the stable
-// store's values. The newest entries are in a journal beside the file.
+// format1 reads a Raft log of data format 1. Its bbolt file has entry i under the key 8*i, and under the highest key a
+// summary with the stable store's values. The newest entries are in a journal beside the file.
 type format1 struct {
 	*boltFile
 	// span covers the entries in bbolt, and sum is the sum of their checksums.

@@ -54,7 +54,6 @@ func (l *Log) GetLog(index uint64, log *raft.Log) error {
 	return l.read(index, log)
 }
 
-// read reads an entry from its segment.
 func (l *Log) read(index uint64, log *raft.Log) error {
 	at, held := l.locate(index)
 	if !held {

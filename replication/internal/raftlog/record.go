@@ -30,7 +30,6 @@ type record struct {
 	entries []*raft.Log
 }
 
-// location is where an entry is within the segment log.
 type location struct {
 	record       segment.Address
 	offset, size int
@@ -69,7 +68,6 @@ func readEntry(r *wire.Reader) *raft.Log {
 	}
 }
 
-// entryIndex maps an entry's index to its location.
 type entryIndex struct {
 	span
 	// locations ends with the span's last entry. It lacks the first entries only during a replay,
@@ -79,7 +77,6 @@ type entryIndex struct {
 	newest segment.Address
 }
 
-// add applies the record at an address, given its span and the locations of its entries.
 func (x *entryIndex) add(at segment.Address, next span, added []location) {
 	kept := next.last - uint64(len(added)) // the last of the earlier entries that stays
 	if held := uint64(len(x.locations)); kept <= x.last && x.last-kept < held {

@@ -28,7 +28,6 @@ const ownerKey = "braidmq-owner"
 // errNoValue has the text by which Raft recognizes a missing key.
 var errNoValue = errors.New("not found")
 
-// stable is the contents of the stable store.
 type stable struct {
 	// version rises with each write.
 	version uint64
@@ -65,7 +64,6 @@ func readValues(r *wire.Reader) map[string][]byte {
 	return values
 }
 
-// with returns a copy that has these values changed.
 func (s stable) with(changes map[string][]byte) stable {
 	values := map[string][]byte{}
 	maps.Copy(values, s.values)
@@ -118,7 +116,7 @@ func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) 
 	return next.start, nil
 }
 
-// recordVersion appends a record that has the stable store's version, and changes no entry.
+// recordVersion appends a record that has only the stable store's version.
 func (l *Log) recordVersion() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -149,8 +147,7 @@ func (l *Log) Used() bool {
 // Owner is the ID that Claim stored, or "".
 func (l *Log) Owner() member.ID { return member.ID(l.value(ownerKey)) }
 
-// Claim stores the ID of the node that owns the log, so that a lost log can be told from one that
-// is still empty.
+// Claim stores the ID of the node that owns the log, so that a lost log can be told from an empty one.
 func (l *Log) Claim(id member.ID) error { return l.Set([]byte(ownerKey), []byte(id)) }
 
 func (l *Log) value(key string) []byte { return bytes.Clone(l.stored().values[key]) }
@@ -190,10 +187,9 @@ func (l *Log) SetUint64(key []byte, n uint64) error {
 	return l.Set(key, wire.AppendWord(nil, n))
 }
 
-// beginVote stores a vote's term, and erases the last vote's candidate in the same write. Raft stores
-// the new candidate in a second write (hashicorp/raft#661). After a crash between the two, the earlier
-// candidate would have this term's vote, whatever its log lacks. On a full disk a node does not vote,
-// not even for itself.
+// beginVote stores a vote's term, and erases the last vote's candidate in the same write. Raft stores the new candidate
+// in a second write, and a crash between the two would give this term's vote to the earlier one. On a full disk a node
+// does not vote, not even for itself.
 func (l *Log) beginVote(term uint64) error {
 	if err := l.Full(); err != nil {
 		return err
@@ -214,7 +210,6 @@ func (l *Log) setTerm(term uint64) {
 	_ = l.storeTerm() // Full or Err reports an error.
 }
 
-// storeTerm writes the term, if that is still to be done.
 func (l *Log) storeTerm() (err error) {
 	if l.termUnwritten.Load() {
 		_, err = l.store(nil)

@@ -15,8 +15,7 @@ import (
 // StoreLog implements raft.LogStore.
 func (l *Log) StoreLog(log *raft.Log) error { return l.StoreLogs([]*raft.Log{log}) }
 
-// StoreLogs implements raft.LogStore. Raft copes with an error from it, except in the two cases
-// below. Check those when upgrading Raft.
+// StoreLogs implements raft.LogStore. Raft copes with an error from it, except in the two cases below.
 func (l *Log) StoreLogs(logs []*raft.Log) error {
 	began := time.Now()
 	defer l.Meters.Append.Since(began)
@@ -49,8 +48,7 @@ func (l *Log) SetRaft(r *raft.Raft) { l.raft.Store(r) }
 // AppendingSince is when the StoreLogs that is now running began, or nil.
 func (l *Log) AppendingSince() *time.Time { return l.appendingSince.Load() }
 
-// AwaitsSnapshot reports whether this node has deleted its store, and not yet installed another.
-// The Log takes no entry meanwhile.
+// AwaitsSnapshot reports whether this node has deleted its store and installed no other, and so takes no entry.
 func (l *Log) AwaitsSnapshot() bool { return l.awaitsSnapshot.Load() }
 
 // SetAwaitsSnapshot sets what AwaitsSnapshot reports. It writes nothing to disk.
@@ -115,8 +113,7 @@ func Size(logs ...*raft.Log) (bytes int) {
 	return bytes
 }
 
-// DeleteRange implements raft.LogStore. Raft deletes either the oldest entries, to compact the log,
-// or the newest, to replace them with the leader's.
+// DeleteRange implements raft.LogStore. Raft deletes either the oldest entries, or the newest, to replace them.
 func (l *Log) DeleteRange(first, last uint64) error {
 	if held := l.held(); !held.has(first) || last < held.last {
 		return l.trim(span{first, last})
@@ -174,7 +171,6 @@ func (l *Log) remove(indexes span, isTail bool) (removed bool, _ error) {
 	return err == nil, err
 }
 
-// freeFiles writes the log's start to the stable store, and then frees the files before that start.
 func (l *Log) freeFiles() error {
 	start, err := l.store(nil)
 	if err != nil {

@@ -18,13 +18,15 @@
 //   - 503: A leader whose disk hangs keeps its followers. See Config.DiskProblem.
 //   - 697: A follower with a stale tail installs one snapshot for ever. See raftlog.Log.StartAfter and
 //     limits.CommitsInFlight.
-//   - 498: A future never resolves. In package consensus, every caller's wait for one ends with its context.
+//   - 498: A future never resolves after a shutdown. See await and propose in consensus.
 //   - 651: A snapshot longer than its stated size corrupts the connection. Here the size is that of the stream.
 //   - 681: There is a data race when a peer's address changes. Here the address is the node's ID.
 //   - A follower commits a stale tail beyond the request's entries, and replicas diverge. See screen.
 //   - A deposed leader's sender reads the log while it is being replaced. See checkSend.
 //   - A node that missed a promotion refuses to elect the new voter. See passAsVoter.
 //
-// When upgrading Raft, see which of these remain. Check also that Raft still sends only what the
-// leader has stored (CompletesQuorum), and which errors it cannot take from raftlog.Log.StoreLogs.
+// Raft 1.7.3 and memberlist 0.6.0 build together with hashicorp/go-metrics 0.6.0 and armon/go-metrics 0.4.1, and their
+// next releases do not. Upgrade them one at a time, never with go get -u. For Raft, see which faults remain, that it
+// still sends only what the leader has stored (CompletesQuorum), and which errors it cannot take from
+// raftlog.Log.StoreLogs.
 package raftnet

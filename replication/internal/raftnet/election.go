@@ -56,8 +56,8 @@ func (t *Transport) passAsVoter(candidate *raft.RPCHeader) {
 	}
 }
 
-// preVotes breaks the tie between two candidates that ask each other at the same time. Both would
-// win the pre-vote, and then split the vote. It only ever withholds a pre-vote, which is always safe.
+// preVotes breaks the tie between two candidates that ask each other at once, and would split the vote. It only ever
+// withholds a pre-vote, which is always safe.
 type preVotes struct {
 	mu sync.Mutex
 	// own is this node's last request, and rival is the last one that it let through to Raft.

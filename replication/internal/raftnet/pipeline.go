@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	// farBehind is how many entries a follower may lack before its pipeline is failed. A pipeline sends
-	// one request for each new entry or commit timeout, which is too slow to catch up. Without one,
-	// Raft sends with no pause until the follower has caught up.
+	// farBehind is how many entries a follower may lack before its pipeline is failed. A pipeline sends one request for
+	// each new entry or commit timeout. Without one, Raft sends with no pause, and catches up.
 	farBehind = 4 * limits.CommitsPerRequest
 	// repeatEvery is how often an idle follower gets a request with nothing new, to find a broken connection.
 	repeatEvery = time.Second
@@ -32,7 +31,6 @@ type pipeline struct {
 	transport *Transport
 	to        member.ID
 	answers   chan raft.AppendFuture
-	// committed is raised when there may be a commit to tell the follower of.
 	committed wake.Signal
 	closed    chan struct{}
 	running   sync.WaitGroup
@@ -156,9 +154,8 @@ func (p *pipeline) sendNotices() {
 
 func (p *pipeline) Consumer() <-chan raft.AppendFuture { return p.answers }
 
-// relayAnswers passes the answers to Raft, and closes the connection after the first refusal. Raft
-// reads no further answer then, but may go on sending. Once the unread answers had filled the
-// queue, a send would block for ever, and the follower would get nothing but heartbeats.
+// relayAnswers closes the connection after the first refusal. Raft reads no further answer then, but may go on sending,
+// and would block for ever once the unread answers had filled the queue.
 func (p *pipeline) relayAnswers() {
 	defer p.AppendPipeline.Close()
 	for succeeded := true; succeeded; {

@@ -24,8 +24,7 @@ type streams struct {
 	mux      *peernet.Mux
 	accepted chan net.Conn
 
-	mu sync.Mutex
-	// inbound ends to close the accepted connections.
+	mu            sync.Mutex
 	inbound       context.Context
 	cancelInbound context.CancelFunc
 }

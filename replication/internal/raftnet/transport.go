@@ -43,8 +43,7 @@ type Transport struct {
 	config  Config
 	streams *streams
 	// raft is nil until SetRaft. Raft may send before that.
-	raft atomic.Pointer[raft.Raft]
-	// requests goes to Raft's main thread.
+	raft     atomic.Pointer[raft.Raft]
 	requests chan raft.RPC
 	// heartbeats holds one heartbeat that was already answered, until the main thread is free to take it.
 	heartbeats chan raft.RPC
@@ -53,12 +52,11 @@ type Transport struct {
 	mu        sync.Mutex
 	heard     map[member.ID]time.Time
 	pipelines map[*pipeline]struct{}
-	// The term and the index of the last entry that is known to be committed.
+	// commitTerm and commitIndex are those of the last Announce.
 	commitTerm, commitIndex uint64
 }
 
-// New returns a Transport whose connections close when ctx ends. Once Raft has started on it, call
-// SetRaft and then Relay.
+// New returns a Transport whose connections close when ctx ends. Once Raft has started, call SetRaft and Relay.
 func New(ctx context.Context, config Config) *Transport {
 	t := &Transport{
 		ctx:        ctx,
@@ -87,9 +85,8 @@ func (t *Transport) SetRaft(r *raft.Raft) { t.raft.Store(r) }
 // Consumer implements raft.Transport.
 func (t *Transport) Consumer() <-chan raft.RPC { return t.requests }
 
-// Relay passes the peers' requests through screen to Raft's main thread, until the Transport's
-// context ends. It takes a goroutine of its own, because the library's transport has no hook
-// between decoding a request and putting it on its channel.
+// Relay passes the peers' requests through screen to Raft's main thread, until the context ends. It needs a goroutine,
+// because the library has no hook between decoding a request and queueing it.
 func (t *Transport) Relay() {
 	for {
 		var rpc raft.RPC
@@ -138,7 +135,6 @@ func (t *Transport) screen(rpc *raft.RPC) (answered bool) {
 	return false
 }
 
-// timedReader calls onTimeout if one Read takes longer than IOTimeout.
 type timedReader struct {
 	io.Reader
 	onTimeout func()
@@ -188,8 +184,8 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, to raft.ServerAddress, req
 	return err
 }
 
-// awaitReturn waits, after a failed request, until the follower answers a heartbeat again. Raft
-// doubles its pause with every failure, up to ten seconds. This way an outage of any length counts as one.
+// awaitReturn holds back a failure until the follower answers a heartbeat again. An outage thus counts as one failure
+// for Raft, which doubles its pause with each, up to ten seconds.
 func (t *Transport) awaitReturn(follower member.ID, term uint64) {
 	for failed := time.Now(); wake.Sleep(t.ctx, ElectionTimeout/10); {
 		r := t.raft.Load()
@@ -204,14 +200,12 @@ func (t *Transport) Header() raft.RPCHeader {
 	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.config.Self), Addr: []byte(t.config.Self)}
 }
 
-// Server returns Raft's ID and address of a node, which are both its ID. The link looks up the real
-// address at each dial, so moving a node needs no change of configuration, and no quorum.
+// Server returns Raft's ID and address of a node, which are both its ID: see peernet.Mux.Dial.
 func Server(id member.ID) (raft.ServerID, raft.ServerAddress) {
 	return raft.ServerID(id), raft.ServerAddress(id)
 }
 
-// LeadsIn reports whether r is the leader of this term. It reads the term last, because r could
-// otherwise have been elected again between the two reads.
+// LeadsIn reports whether r leads in this term. It reads the term last, in case r is elected again meanwhile.
 func LeadsIn(r *raft.Raft, term uint64) bool {
 	return r.State() == raft.Leader && r.CurrentTerm() == term
 }
@@ -263,8 +257,7 @@ func isHeartbeat(req *raft.AppendEntriesRequest) bool {
 	return req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0
 }
 
-// noteHeartbeat records that a follower has answered. It returns an error if that follower is in a
-// later term, because Raft does not read the answer's term and would renew its lease.
+// noteHeartbeat fails if the follower is in a later term, because Raft would renew its lease all the same.
 func (t *Transport) noteHeartbeat(follower member.ID, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -56,8 +56,7 @@ func Finish(ctx context.Context, to Destination, log *originlog.Ended) (reshippe
 	return reshipped, nil
 }
 
-// SealWithoutLogs seals a node's earlier origins that left no log, because that was in memory or on
-// a disk that is lost.
+// SealWithoutLogs seals a node's earlier origins whose logs were in memory, or on a disk that is lost.
 func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) error {
 	for _, o := range to.Origins() {
 		if o.Node == current.Node && !o.Sealed && o.Origin != current {
@@ -69,7 +68,6 @@ func SealWithoutLogs(ctx context.Context, to Destination, current ident.Origin) 
 	return nil
 }
 
-// sendAbove pushes the entries above a seq, in batches.
 func sendAbove(ctx context.Context, to Destination, origin ident.Origin, above ident.Seq, entries source) error {
 	var batch entry.Batch
 	err := entries(above, func(seq ident.Seq, encoded []byte) error {

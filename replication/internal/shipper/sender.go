@@ -19,8 +19,7 @@ const reopenPause = 25 * time.Millisecond
 
 // Cluster is what a shipper needs of the Raft group.
 type Cluster interface {
-	// OpenStream waits until there is a leader, and opens a stream to it. The stream fails
-	// when ctx ends or the leader changes.
+	// OpenStream waits for a leader, and opens a stream to it that fails when ctx ends or the leader changes.
 	OpenStream(ctx context.Context) (*forward.Stream, error)
 	// AwaitApplied waits until this node has applied index.
 	AwaitApplied(ctx context.Context, index ident.Index) error
@@ -78,7 +77,6 @@ func (s *sender) commit(ctx context.Context, command entry.Command) error {
 	return s.awaitApplied(ctx)
 }
 
-// drain waits until every command is confirmed.
 func (s *sender) drain(ctx context.Context) (err error) {
 	for err == nil && len(s.unconfirmed) > 0 {
 		err = s.step(ctx, nil)
@@ -126,7 +124,6 @@ func (s *sender) step(ctx context.Context, interrupt <-chan struct{}) error {
 	return nil
 }
 
-// send puts every unconfirmed command on a stream.
 func (s *sender) send(ctx context.Context) error {
 	s.meters.Unconfirmed.Set(len(s.unconfirmed))
 	for s.sent < len(s.unconfirmed) {

@@ -1,11 +1,8 @@
-// Package shipper sends a node's origin logs to the Raft leader. It seals each origin before it ships
-// the next, so that a node's entries are applied in the order in which the node took them.
+// Package shipper sends a node's origin logs to the Raft leader. It seals each origin before it ships the next, so that
+// a node's entries are applied in the order in which it took them. A restart never continues an old origin.
 //
-// A restart never continues an old origin. The node ships what its earlier runs left on disk, seals
-// those origins, and only then ships its new one.
-//
-// Start at Shipper.Run. sender.go gets commands committed through any failure, and finish.go deals
-// with an origin that has ended.
+// Start at Shipper.Run. sender.go gets commands committed through any failure, and finish.go deals with an origin that
+// has ended.
 package shipper
 
 import (
@@ -32,10 +29,8 @@ type Config struct {
 	Node    string
 	Origins OriginLookup
 	// Earlier has the logs of the node's earlier runs, oldest first.
-	Earlier []*originlog.Ended
-	// NewLog makes the log of a new origin.
-	NewLog func(ident.Origin) *originlog.Log
-	// IsIsland reports whether the node is an island now.
+	Earlier  []*originlog.Ended
+	NewLog   func(ident.Origin) *originlog.Log
 	IsIsland func() bool
 	// Meters may be nil.
 	Meters *stats.Shipper
@@ -104,9 +99,8 @@ func (s *Shipper) Run(ctx context.Context, cluster Cluster) error {
 	return nil
 }
 
-// ship sends a log in batches, until the log is closed and this node has applied all of it. It has no
-// timer: what gathers while batches are in flight is the next batch. The log holds a batch back while
-// its window is full, and one that is not full while limits.PartialBatchesInFlight are unapplied.
+// ship sends a log in batches, until it is closed and this node has applied all of it. It has no timer: what gathers
+// while batches are in flight is the next batch. The log holds that back while its window is full.
 func ship(ctx context.Context, to *sender, log *originlog.Log) error {
 	for ended := false; !ended || len(to.unconfirmed) > 0; {
 		var (
@@ -136,8 +130,7 @@ func ship(ctx context.Context, to *sender, log *originlog.Log) error {
 	return to.awaitApplied(ctx)
 }
 
-// countUnapplied counts the unconfirmed commands that this node has not applied. A follower may apply
-// a batch one round trip before the leader confirms it.
+// countUnapplied is not len(unconfirmed), because a follower may apply a batch before the leader confirms it.
 func countUnapplied(unconfirmed []entry.Command, log *originlog.Log) (count int) {
 	_, applied := log.Seqs()
 	for _, command := range unconfirmed {
