@@ -66,11 +66,15 @@ func (c *clusterClock) own() ident.CommitTime { return ident.CommitTimeOf(c.wall
 
 // ClusterTime implements consensus.Clock.
 func (c *clusterClock) ClusterTime() ident.CommitTime {
-	carried := c.carried()
-	if agreed := c.agreed.Load(); agreed != nil {
-		return chooseTime(c.own(), agreed.Now(), carried)
+	carried, wall := c.carried(), c.own()
+	agreed := carried
+	if clock := c.agreed.Load(); clock != nil {
+		agreed = clock.Now()
 	}
-	return chooseTime(c.own(), carried, carried)
+	if ahead(wall, agreed) > skewLimit {
+		return max(agreed, carried)
+	}
+	return max(wall, agreed, carried)
 }
 
 // Await waits for the first agreement. A leader thus learns how long the cluster was down, before it
@@ -270,13 +274,6 @@ func afterOutage(earlier, later, carried ident.CommitTime) ident.CommitTime {
 		return later
 	}
 	return earlier
-}
-
-func chooseTime(wall, agreed, carried ident.CommitTime) ident.CommitTime {
-	if ahead(wall, agreed) > skewLimit {
-		return max(agreed, carried)
-	}
-	return max(wall, agreed, carried)
 }
 
 // probation is how long a jump of the clocks must last before it is accepted. A mistake differs from a

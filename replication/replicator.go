@@ -116,7 +116,14 @@ func (r *Replicator) open() (err error) {
 		return err
 	}
 	r.meters.Raft = &r.raftLog.Meters
-	if err := errors.Join(fsutil.SyncDir(c.Host.FS, c.Dir), r.openIdentity()); err != nil {
+	if !r.raftLog.Used() && c.Store.Head().Index > 0 {
+		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
+	}
+	if err := fsutil.SyncDir(c.Host.FS, c.Dir); err != nil {
+		return err
+	}
+	options := membership.StartOptions{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0}
+	if r.nodeFile, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog, options); err != nil {
 		return err
 	}
 	r.clock.earlierLead = r.nodeFile.ClockLead()
@@ -146,16 +153,6 @@ func (r *Replicator) open() (err error) {
 		Now:           c.Host.Now,
 		Logger:        c.Logger,
 	})
-	return err
-}
-
-func (r *Replicator) openIdentity() (err error) {
-	c := r.config
-	if !r.raftLog.Used() && c.Store.Head().Index > 0 {
-		return damage.In(c.Dir, errors.New("it has a store but no Raft log, so raft.db was lost"))
-	}
-	r.nodeFile, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog,
-		membership.StartOptions{Name: c.Name, Addr: c.Advertise, Joining: len(c.Join) > 0})
 	return err
 }
 

@@ -11,7 +11,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,12 +20,8 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-const (
-	// Timeout is how long a stream may make no progress before it is given up.
-	Timeout = 10 * time.Second
-	// chunkBytes is how much must be written within Timeout, so that a large command can cross a slow link.
-	chunkBytes = 64 * limits.KiB
-)
+// Timeout is how long a stream may make no progress before it is given up.
+const Timeout = 10 * time.Second
 
 // Proposer queues an encoded command for the leader's next commit. It waits while that queue is
 // full. Both that wait and the Proposal's end with ctx.
@@ -47,7 +42,7 @@ type Stream struct {
 // Open returns a Stream that owns a connection to the leader.
 func Open(conn net.Conn) *Stream {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Stream{Send: (&frameWriter{conn: conn}).write, cancel: func() { cancel(); _ = conn.Close() }}
+	s := &Stream{Send: (&frameWriter{conn: conn}).send, cancel: func() { cancel(); _ = conn.Close() }}
 	answers := bufio.NewReaderSize(conn, 256)
 	s.confirmFrom(ctx, func() (ident.Index, error) {
 		var index uint64
@@ -115,22 +110,19 @@ type frameWriter struct {
 	buffer []byte
 }
 
-func (w *frameWriter) write(command entry.Command) error {
+func (w *frameWriter) send(command entry.Command) error {
 	const lengthSize = 4
 	frame := command.Append(append(w.buffer[:0], make([]byte, lengthSize)...))
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-lengthSize))
 	if cap(frame) <= 2*limits.BatchBytes {
 		w.buffer = frame
 	}
-	for chunk := range slices.Chunk(frame, chunkBytes) {
-		if err := w.conn.SetWriteDeadline(time.Now().Add(Timeout)); err != nil {
-			return err
-		}
-		if _, err := w.conn.Write(chunk); err != nil {
-			return err
-		}
-	}
-	return nil
+	return write(w.conn, frame)
+}
+
+func write(conn net.Conn, data []byte) error {
+	_, err := peernet.WriteChunks(conn, data, 64*limits.KiB, Timeout)
+	return err
 }
 
 // Serve is the leader's end of a connection. It proposes each command and confirms it, until the
@@ -142,7 +134,7 @@ func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
 	answering.Go(func() {
 		for proposal := range proposals {
 			index, err := proposal()
-			if err != nil || writeIndex(conn, index) != nil {
+			if err != nil || write(conn, binary.BigEndian.AppendUint64(nil, uint64(index))) != nil {
 				break
 			}
 		}
@@ -176,11 +168,4 @@ func check(encoded []byte) error {
 		return fmt.Errorf("refused an unreadable command: %w", err)
 	}
 	return nil
-}
-
-func writeIndex(conn net.Conn, index ident.Index) error {
-	if err := conn.SetWriteDeadline(time.Now().Add(Timeout)); err != nil {
-		return err
-	}
-	return binary.Write(conn, binary.BigEndian, uint64(index))
 }

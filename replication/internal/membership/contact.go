@@ -13,16 +13,10 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-type contactResult struct {
-	seeds []seed
-	// answers holds the responses by the address that was asked.
-	answers map[string]response
-}
-
 // contactPeers asks each seed and known peer that is missing from the gossip for its status, and joins it to the
-// gossip. It fails only if a seed belongs to another cluster and no peer is alive.
-func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
-	result := contactResult{answers: map[string]response{}}
+// gossip. It returns the answers by address, and fails only if a seed is of another cluster and no peer is alive.
+func (m *Manager) contactPeers(ctx context.Context) (seeds []seed, answers map[string]response, _ error) {
+	answers = map[string]response{}
 	alive := m.gossip.Alive()
 	inGossip := map[string]bool{}
 	for _, p := range alive {
@@ -36,9 +30,9 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 		}
 	}
 	if group := m.group.Load(); group == nil || group.Leader() == "" || len(targets) > 0 || len(alive) < len(group.Members()) {
-		result.seeds = resolve(ctx, m.Seeds)
+		seeds = resolve(ctx, m.Seeds)
 	}
-	for _, s := range result.seeds {
+	for _, s := range seeds {
 		for _, addr := range s.addrs {
 			if !inGossip[addr] {
 				targets[addr] = true
@@ -61,7 +55,7 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			if answered {
-				result.answers[addr] = resp
+				answers[addr] = resp
 			}
 			switch other, isOther := errors.AsType[peernet.OtherClusterError](err); {
 			case isSeed && isOther && !m.NodeFile.isFormerGeneration(other.Generation):
@@ -80,9 +74,9 @@ func (m *Manager) contactPeers(ctx context.Context) (contactResult, error) {
 		})
 	}
 	if otherCluster != nil && len(m.gossip.Alive()) == 1 {
-		return result, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", otherCluster)
+		return nil, nil, fmt.Errorf("%w: fix --join, or give this node a new data directory to join that cluster", otherCluster)
 	}
-	return result, nil
+	return seeds, answers, nil
 }
 
 // seed is one entry of --join, with the addresses that its name resolves to: many for a Kubernetes headless service.

@@ -23,7 +23,7 @@ func (m *Manager) Discover(ctx context.Context) ([]member.Membership, error) {
 		}
 		// Another cluster may have taken over a seed's address. A node that knows peers still starts
 		// and waits for them, and Run warns of that seed.
-		if _, err := m.contactPeers(ctx); err != nil && len(m.NodeFile.peers()) == 0 {
+		if _, _, err := m.contactPeers(ctx); err != nil && len(m.NodeFile.peers()) == 0 {
 			return nil, err
 		}
 		return m.NodeFile.info.Founders, nil
@@ -74,23 +74,23 @@ func (m *Manager) pollPeers(ctx context.Context) (peers []response, unanswered [
 	if len(m.Seeds) == 0 {
 		return nil, nil, nil
 	}
-	contacted, err := m.contactPeers(ctx)
+	seeds, answers, err := m.contactPeers(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	self := m.NodeFile.Self()
 	for id, p := range m.gossip.Alive() {
-		if _, asked := contacted.answers[p.Addr]; asked || id == self.ID {
+		if _, asked := answers[p.Addr]; asked || id == self.ID {
 			continue
 		}
 		if resp, err := m.askStatus(ctx, p); err == nil {
-			contacted.answers[p.Addr] = resp
+			answers[p.Addr] = resp
 		} else {
 			unanswered = append(unanswered, p.Addr) // If the node is dead, the gossip drops it within seconds.
 		}
 	}
 	answered, byID := map[string]bool{self.Addr: true}, map[member.ID]response{}
-	for addr, resp := range contacted.answers {
+	for addr, resp := range answers {
 		if resp.Peer.ID != self.ID {
 			byID[resp.Peer.ID] = resp
 		}
@@ -98,7 +98,7 @@ func (m *Manager) pollPeers(ctx context.Context) (peers []response, unanswered [
 			answered[addr], answered[resp.Peer.Addr] = true, true
 		}
 	}
-	for _, s := range contacted.seeds {
+	for _, s := range seeds {
 		unanswered = append(unanswered, s.unanswered(answered)...)
 	}
 	slices.Sort(unanswered)

@@ -101,7 +101,7 @@ func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 
 	self := m.NodeFile.Self().ID
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
-		if _, err := m.contactPeers(ctx); err != nil {
+		if _, _, err := m.contactPeers(ctx); err != nil {
 			m.logIfChanged(slog.LevelWarn, "a --join address is not a peer", err.Error())
 		}
 		leader := group.Leader()
@@ -116,22 +116,17 @@ func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 			m.promoteCaughtUp(ctx, group)
 		}
 		if leader != "" {
-			m.forgetRemovedPeers(group)
+			alive := m.gossip.Alive()
+			m.NodeFile.forgetPeers(func(id member.ID, _ member.Peer) bool {
+				_, isAlive := alive[id]
+				return !isAlive && !group.IsMember(id)
+			})
 		}
 		if err := m.NodeFile.save(); err != nil {
 			m.logIfChanged(slog.LevelWarn, "cannot save the peers' addresses", err.Error())
 		}
 	}
 	return nil
-}
-
-func (m *Manager) forgetRemovedPeers(group *consensus.Group) {
-	alive := m.gossip.Alive()
-	for id := range m.NodeFile.peers() {
-		if _, isAlive := alive[id]; !isAlive && !group.IsMember(id) {
-			m.NodeFile.forget(id)
-		}
-	}
 }
 
 // Close stops the gossip, and saves the peers' addresses.

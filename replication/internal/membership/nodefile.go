@@ -180,10 +180,10 @@ func (f *NodeFile) peers() map[member.ID]member.Peer {
 	return maps.Clone(f.info.Peers)
 }
 
-func (f *NodeFile) forget(id member.ID) {
+func (f *NodeFile) forgetPeers(isRemoved func(member.ID, member.Peer) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.info.Peers, id)
+	maps.DeleteFunc(f.info.Peers, isRemoved)
 }
 
 // setGeneration ties the node to a cluster. founders is nil unless this node founds it.

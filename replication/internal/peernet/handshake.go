@@ -7,6 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
@@ -96,6 +99,22 @@ func readHello[T clientHello | serverHello](r io.Reader, hello *T) error {
 func WriteFrame(w io.Writer, data []byte) error {
 	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
 	return err
+}
+
+// WriteChunks writes data, and fails if one chunk takes longer than timeout. One deadline for the whole
+// would be too short for a large write on a slow link.
+func WriteChunks(conn net.Conn, data []byte, chunkBytes int, timeout time.Duration) (written int, _ error) {
+	for chunk := range slices.Chunk(data, chunkBytes) {
+		if err := conn.SetWriteDeadline(time.Now().Add(timeout)); err != nil {
+			return written, err
+		}
+		n, err := conn.Write(chunk)
+		written += n
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
 }
 
 // ReadFrame reads one frame and nothing after it.

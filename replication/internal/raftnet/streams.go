@@ -3,7 +3,6 @@ package raftnet
 import (
 	"context"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -78,8 +77,8 @@ type idAddr member.ID
 func (idAddr) Network() string  { return "braidmq" }
 func (a idAddr) String() string { return string(a) }
 
-// progressConn fails a write only if it makes no progress for IOTimeout. Raft sets one deadline for
-// a whole call, which is too short for large entries on a slow link, and hours long for a snapshot.
+// progressConn fails a write only if it makes no progress for IOTimeout. Raft sets one deadline for a whole call, which
+// is too short for large entries, and hours long for a snapshot.
 type progressConn struct {
 	net.Conn
 	answerTimeout time.Duration
@@ -91,16 +90,10 @@ func (p *progressConn) SetDeadline(t time.Time) error {
 	return p.Conn.SetDeadline(t)
 }
 
-func (p *progressConn) Write(b []byte) (written int, err error) {
-	for part := range slices.Chunk(b, 256*limits.KiB) {
-		if err := p.SetWriteDeadline(time.Now().Add(IOTimeout)); err != nil {
-			return written, err
-		}
-		n, err := p.Conn.Write(part)
-		written += n
-		if err != nil {
-			return written, err
-		}
+func (p *progressConn) Write(b []byte) (int, error) {
+	written, err := peernet.WriteChunks(p.Conn, b, 256*limits.KiB, IOTimeout)
+	if err == nil {
+		err = p.SetReadDeadline(time.Now().Add(max(p.answerTimeout, IOTimeout)))
 	}
-	return written, p.SetReadDeadline(time.Now().Add(max(p.answerTimeout, IOTimeout)))
+	return written, err
 }
