@@ -64,7 +64,6 @@ func (c *clusterClock) checkEarlierLead(latest ident.Version) {
 // own is the wall clock's time. It has no monotonic reading, which would hide a jump from comparisons.
 func (c *clusterClock) own() ident.CommitTime { return ident.CommitTimeOf(c.wall()) }
 
-// ClusterTime implements consensus.Clock.
 func (c *clusterClock) ClusterTime() ident.CommitTime {
 	carried, wall := c.carried(), c.own()
 	agreed := carried
@@ -88,7 +87,6 @@ func (c *clusterClock) Await(ctx context.Context) {
 	}
 }
 
-// MayHaveMissedTime implements consensus.Clock.
 func (c *clusterClock) MayHaveMissedTime() bool { return !c.caughtUp.Load() }
 
 // versionTime is the time for versions. A node that has restarted and reached no peer uses a guess.

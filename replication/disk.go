@@ -80,7 +80,6 @@ func (r *Replicator) watchDisk(ctx context.Context, observer Observer) error {
 	return nil
 }
 
-// diskErrors returns the error that ends this run, and the error that found the disk full. Either may be nil.
 func (r *Replicator) diskErrors() (fatal, full error) {
 	fatal, full = r.raftLog.Err(), r.raftLog.Full()
 	err := r.storeError()

@@ -25,7 +25,6 @@ const (
 	healthEvery  = 200 * time.Millisecond
 )
 
-// Why a node is not ready.
 var (
 	errStarting = errors.New("the node has not yet joined its cluster and caught up")
 	errNoLeader = errors.New("the cluster is electing a leader")
@@ -60,7 +59,6 @@ func (r *Replicator) Ready() error {
 	return r.inQuorum()
 }
 
-// inQuorum returns nil if the node has caught up and can commit now, or else why not.
 func (r *Replicator) inQuorum() error {
 	if err := cmp.Or(r.diskProblem(), r.health.get()); err != nil {
 		return err
@@ -180,8 +178,8 @@ func (w *linkWatch) awaitCutOff(ctx context.Context, leaderlessLimit, stalledLim
 	return false
 }
 
-// check is called every healthEvery. The goal is the oldest entry that waits. Under local acknowledgement publishers
-// can outrun a slow link, so there it is the newest that is durable.
+// check is called every healthEvery, and returns the totals. The goal is the oldest entry that waits. Under local
+// acknowledgement publishers can outrun a slow link, so there it is the newest that is durable.
 func (w *linkWatch) check() (leaderless, stalled time.Duration) {
 	w.leaderless += healthEvery
 	if group := w.group.Load(); group != nil && group.Leader() != "" {

@@ -29,7 +29,7 @@ const (
 	// costs its clients little, and they get none of each other's messages until it begins.
 	islandLeaderless = 2 * time.Second
 	islandStalled    = 5 * time.Second
-	// spacePause is how long a fork that has found the disk full waits before it checks again.
+	// spacePause is how often a fork checks a full disk for space.
 	spacePause = time.Second
 )
 
@@ -169,7 +169,6 @@ func (r *Replicator) serveAsIsland(ctx context.Context, site Site, forked wake.S
 	return err
 }
 
-// startIsland forks the store between two commits, and switches the site to the fork.
 func (r *Replicator) startIsland(ctx context.Context, site Site, cancel context.CancelCauseFunc) (*island.Island, error) {
 	if r.originDir.DiskIsNearlyFull() { // A fork that waited for space would hold up the cluster's commits.
 		return nil, syscall.ENOSPC

@@ -52,9 +52,8 @@ func (r *Replicator) supportedBy(id member.ID) ident.RulesLevel {
 	return 0
 }
 
-// supportedByAll is the highest level that all members can apply. It is zero while a node is being
-// added. If that node replaces the last member of an older release, the level would otherwise rise
-// between the removal of one and the addition of the other.
+// supportedByAll is zero while a node is being added. If that node replaces the last member of an older release, the
+// level would otherwise rise between the removal of one and the addition of the other.
 func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 	if r.manager.IsAddingMember() {
 		return 0
@@ -66,7 +65,6 @@ func (r *Replicator) supportedByAll(group *consensus.Group) ident.RulesLevel {
 	return level
 }
 
-// holdingLevel names the members that keep the cluster from rising above level.
 func (r *Replicator) holdingLevel(members []member.Membership, level ident.RulesLevel) (names []string) {
 	for _, m := range members {
 		if level < ruleset.Latest && r.supportedBy(m.ID) <= level {

@@ -152,7 +152,6 @@ func (t *retainer) shippedByAll() ident.Version {
 	return lowest
 }
 
-// holdingHorizon names the members that keep the horizon below the start of the log.
 func (r *Replicator) holdingHorizon(group *consensus.Group) (names []string) {
 	version := r.store.Retention().Trimmed.Version
 	for name, shipped := range r.shipped(group) {

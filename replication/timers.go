@@ -44,7 +44,6 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 // watchMembers has the leader declare lost the origins of nodes that miss its heartbeats. That ends their connections,
 // but leaves their logs open. It counts rounds, so that a leader which was itself paused blames nobody.
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
-	// silence is how long each node with a live origin has been silent.
 	silence := map[string]time.Duration{}
 	for last := time.Now(); wake.NextTick(ctx, watchEvery); {
 		if !group.Leads() {

@@ -18,7 +18,6 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Why connections are interrupted.
 var (
 	errSnapshot = errors.New("this node fell behind and was restored from a snapshot")
 	errSealed   = errors.New("the cluster has sealed this node's origin")

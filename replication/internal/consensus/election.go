@@ -77,8 +77,7 @@ func (g *Group) AvoidLeadingWhileFull(ctx context.Context, alive func(member.ID)
 	}
 }
 
-// diskProblem returns an error while this node's disk hangs, or once its log has failed. Raft would go
-// on sending heartbeats, and so keep a leader that can commit nothing.
+// diskProblem is for raftnet.Config. Raft itself would keep a leader that can commit nothing.
 func (g *Group) diskProblem() error {
 	isOverdue := func(since *time.Time) bool { return since != nil && time.Since(*since) > stallLimit }
 	if !isOverdue(g.config.Log.AppendingSince()) && !isOverdue(g.fsm.applyingSince.Load()) {

@@ -127,7 +127,6 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	return localSnapshot{f.snapshots, f.applied}, f.failure
 }
 
-// localSnapshot copies nothing: once the store is flushed, the store is the snapshot.
 type localSnapshot struct {
 	*snapshots
 	applied ident.Index

@@ -44,7 +44,6 @@ func (g *Group) HandOver(ctx context.Context, alive func(member.ID) bool) (err e
 	return err
 }
 
-// handOverTo lets the successor catch up, holds back commits, and tells the successor to stand for election.
 func (g *Group) handOverTo(ctx context.Context, successor member.ID, term uint64) error {
 	catchingUp, cancel := context.WithTimeoutCause(ctx, catchUpLimit, errors.New("it is behind or does not answer"))
 	defer cancel()

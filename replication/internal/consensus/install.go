@@ -112,7 +112,6 @@ func (s *snapshots) stage(meta raft.SnapshotMeta, stream io.Reader) error {
 	return err
 }
 
-// finishInstall records that the snapshot which was received has brought the store to applied.
 func (s *snapshots) finishInstall(applied ident.Index) error {
 	s.mu.Lock()
 	meta := *s.received
@@ -136,7 +135,6 @@ func (s *snapshots) finishInstall(applied ident.Index) error {
 	return err
 }
 
-// startLogAfter saves a snapshot as installed, and drops the entries that it covers.
 func (s *snapshots) startLogAfter(meta raft.SnapshotMeta, applied ident.Index) error {
 	if err := s.save(raftlog.Snapshot{Meta: meta, Applied: applied, Installed: true}); err != nil {
 		return err

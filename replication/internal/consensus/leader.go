@@ -38,7 +38,6 @@ func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	return forward.Open(peernet.CloseWith(ctx, peernet.CloseWith(current, conn))), nil
 }
 
-// serveStream is the leader's end of another node's stream.
 func (g *Group) serveStream(conn net.Conn, from member.Peer) {
 	current := g.leadership.Load()
 	// A node that was replaced must not write: it could seal the origin of the node that replaced it.

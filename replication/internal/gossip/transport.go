@@ -96,7 +96,6 @@ func (t *transport) WriteToAddress(packet []byte, to memberlist.Address) (time.T
 	return time.Now(), nil
 }
 
-// send writes the queued packets to one peer, until the connection fails or is idle.
 func (t *transport) send(peer member.Peer, queue <-chan []byte) {
 	defer func() {
 		t.mu.Lock()

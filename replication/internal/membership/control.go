@@ -15,7 +15,6 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
-// controlTimeout bounds one request and its response.
 const controlTimeout = 10 * time.Second
 
 // request is sent as JSON on a peernet.Control connection. An empty one asks only for the status that every response
@@ -105,7 +104,6 @@ func (m *Manager) askAll(ctx context.Context, peers []member.Peer, req request) 
 	}
 }
 
-// peersOf returns the members at their last known addresses. It leaves out those without one.
 func (m *Manager) peersOf(members []member.Membership) (peers []member.Peer) {
 	for _, s := range members {
 		if p := m.NodeFile.peer(s.ID); p.Addr != "" {

@@ -105,7 +105,6 @@ func (m *Manager) pollPeers(ctx context.Context) (peers []response, unanswered [
 	return slices.Collect(maps.Values(byID)), slices.Compact(unanswered), nil
 }
 
-// existingCluster returns the generation of the cluster that some of the peers belong to, or zero.
 func existingCluster(peers []response) (ident.Generation, error) {
 	var first response
 	for _, resp := range peers {

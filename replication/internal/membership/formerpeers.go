@@ -62,7 +62,6 @@ func (m *Manager) connectToMembers(ctx context.Context, group *consensus.Group) 
 	}
 }
 
-// holdConnection connects to a member, asks nothing, and returns when the connection ends.
 func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
 	conn, err := m.Mux.Dial(ctx, id, peernet.Control)
 	if err != nil {

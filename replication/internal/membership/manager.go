@@ -36,11 +36,11 @@ const (
 type Config struct {
 	NodeFile *NodeFile
 	Mux      *peernet.Mux
-	// Seeds are addresses at which peers may be found.
+	// Seeds are the addresses of --join.
 	Seeds []string
 	// Expect is how many nodes found a new cluster together. If it is zero, a node with Seeds can only join one.
 	Expect int
-	// EphemeralPort says that the system chose this node's port, so no former peer can know it.
+	// EphemeralPort says that no former peer can know this node's port.
 	EphemeralPort bool
 	// CaughtUp reports whether this node has applied what the cluster has committed.
 	CaughtUp func() bool
@@ -163,7 +163,6 @@ func (m *Manager) Members(configured []member.Membership) (members []member.Memb
 	return members
 }
 
-// logIfChanged logs a message unless its detail is the same as last time, so that a lasting condition is logged once.
 func (m *Manager) logIfChanged(level slog.Level, message, detail string) {
 	if m.lastLogged[message] != detail {
 		m.lastLogged[message] = detail

@@ -8,8 +8,7 @@
 // Neither half can go back to an older state unnoticed. The stable store says where the records
 // start and end, each record has the stable store's version, and Open checks both.
 //
-// Raft panics on some errors of its stores. StoreLogs, setTerm and ForRaft keep a full or damaged
-// disk from causing that.
+// StoreLogs, setTerm and ForRaft keep a full or damaged disk from making Raft panic.
 package raftlog
 
 import (
@@ -146,7 +145,6 @@ func (l *Log) load() error {
 	return l.stage()
 }
 
-// replay opens the segment log, builds the index from its records, and checks them against l.stable.
 func (l *Log) replay() (err error) {
 	l.index = entryIndex{newest: l.stable.start}
 	l.segments, err = segment.OpenSectorLog(l.files, l.stable.start, func(at segment.Address, data []byte) error {

@@ -54,7 +54,6 @@ func (l *Log) AwaitsSnapshot() bool { return l.awaitsSnapshot.Load() }
 // SetAwaitsSnapshot sets what AwaitsSnapshot reports. It writes nothing to disk.
 func (l *Log) SetAwaitsSnapshot(awaits bool) { l.awaitsSnapshot.Store(awaits) }
 
-// refusal is why the Log takes no entry for now, or nil.
 func (l *Log) refusal() error {
 	if l.AwaitsSnapshot() {
 		return store.ErrDiscarded

@@ -46,10 +46,9 @@ func (t *Transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req 
 	return nil
 }
 
-// passAsVoter gives a candidate the ID of a known voter, so that Raft judges it by its log alone.
-// A node that missed a promotion would otherwise never elect the promoted node, even if no other can win.
-// Raft uses the ID only for that check, and records a vote under the candidate's address. A removed
-// node still loses its pre-vote, because its log lacks the removal.
+// passAsVoter gives a candidate the ID of a known voter, so that Raft judges it by its log alone, even if this node has
+// missed its promotion. Raft uses the ID only for that check, and records a vote under the candidate's address. A
+// removed node still loses its pre-vote, because its log lacks the removal.
 func (t *Transport) passAsVoter(candidate *raft.RPCHeader) {
 	if voters := Voters(t.raft.Load()); len(voters) > 0 {
 		candidate.ID = []byte(voters[0])

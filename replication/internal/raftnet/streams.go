@@ -77,8 +77,7 @@ type idAddr member.ID
 func (idAddr) Network() string  { return "braidmq" }
 func (a idAddr) String() string { return string(a) }
 
-// progressConn fails a write only if it makes no progress for IOTimeout. Raft sets one deadline for a whole call, which
-// is too short for large entries, and hours long for a snapshot.
+// progressConn replaces Raft's one deadline for a whole call, which is hours long for a snapshot, with IOTimeout.
 type progressConn struct {
 	net.Conn
 	answerTimeout time.Duration

@@ -30,7 +30,7 @@ type Config struct {
 	// DiskProblem returns an error while this node's disk hangs or has failed. The Transport then
 	// sends no entries, heartbeats or pre-votes, so that the other nodes elect a leader.
 	DiskProblem func() error
-	// AwaitsSnapshot reports whether this node has deleted its store, and so can use nothing but a snapshot.
+	// AwaitsSnapshot reports whether this node has deleted its store.
 	AwaitsSnapshot func() bool
 	// SnapshotDue is raised when a follower needs a newer snapshot than this node's last.
 	SnapshotDue wake.Signal

@@ -84,7 +84,6 @@ func (s *sender) drain(ctx context.Context) (err error) {
 	return err
 }
 
-// awaitApplied waits until this node has applied every confirmed command.
 func (s *sender) awaitApplied(ctx context.Context) error {
 	return s.cluster.AwaitApplied(ctx, s.lastIndex)
 }
