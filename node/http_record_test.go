@@ -171,7 +171,9 @@ func TestBadWritesChangeNothing(t *testing.T) {
 	} {
 		expectFailure(t, send(t, n, c.method, c.route, c.body), c.code, c.cause)
 	}
-	expectFailure(t, send(t, n, http.MethodPatch, record, "[]", "Content-Type", "application/json-patch+json"), http.StatusUnsupportedMediaType, "merge patch")
+	for _, route := range []string{record, "/v1/record?topic="} {
+		expectFailure(t, send(t, n, http.MethodPatch, route, "[]", "Content-Type", "application/json-patch+json"), http.StatusUnsupportedMediaType, "merge patch")
+	}
 	unmeasured := struct{ io.Reader }{strings.NewReader(full + " ")}
 	expectFailure(t, finish(t, open(t, n, http.MethodPut, record, unmeasured)), http.StatusRequestEntityTooLarge, "the body is larger") //nolint:bodyclose // finish does
 	expectFailure(t, beginRaw(t, n, http.MethodPut, record, 1<<30).answer(t), http.StatusRequestEntityTooLarge, "the body is larger")

@@ -250,10 +250,8 @@ func (a *API) serveRoute(route Route, slots *semaphore.Weighted, reads *readQueu
 		return failf(http.StatusServiceUnavailable, "this node has too many requests to %s open: try again, or ask another node", route.Path)
 	}
 	defer slots.Release(1)
-	for _, name := range route.Params {
-		if err := r.checkParam(name, a.Topics); err != nil {
-			return err
-		}
+	if err := r.check(route.Params, a.Topics); err != nil {
+		return err
 	}
 	ctx, release := a.interrupter.requestContext(r.connCtx, untilRevoked)
 	defer release()

@@ -65,19 +65,25 @@ var required = map[string]string{
 // maxima are the highest values of the parameters that are numbers. The lowest is 1.
 var maxima = map[string]int{"limit": limits.PageMessages, "seconds": 300}
 
-// checkParam checks one of the parameters that the route takes, which the request may lack.
-func (r *request) checkParam(name string, limit topic.Limit) error {
-	switch text := r.query.Get(name); {
-	case name == "topic":
-		return r.checkTopic(limit)
-	case name == "filter":
-		return r.checkFilters(limit)
-	case required[name] != "" && text == "":
-		return failf(http.StatusBadRequest, "give the parameter %s, %s", name, required[name])
-	case maxima[name] != 0 && (r.number(name, 1) < 1 || r.number(name, 1) > maxima[name]):
-		return failf(http.StatusBadRequest, "parameter %s must be a number from 1 to %d, not %.40q", name, maxima[name], text)
+// check checks the content type of a patch, and then the parameters that the route takes, given or not.
+func (r *request) check(params []string, limit topic.Limit) (err error) {
+	if r.Method == http.MethodPatch && strings.HasPrefix(r.Header.Get("Content-Type"), "application/json-patch+json") {
+		return failf(http.StatusUnsupportedMediaType, "send a merge patch (RFC 7386): taken for one, a JSON Patch would replace the value")
 	}
-	return nil
+	for _, name := range params {
+		switch text := r.query.Get(name); {
+		case err != nil:
+		case name == "topic":
+			err = r.checkTopic(limit)
+		case name == "filter":
+			err = r.checkFilters(limit)
+		case required[name] != "" && text == "":
+			err = failf(http.StatusBadRequest, "give the parameter %s, %s", name, required[name])
+		case maxima[name] != 0 && (r.number(name, 1) < 1 || r.number(name, 1) > maxima[name]):
+			err = failf(http.StatusBadRequest, "parameter %s must be a number from 1 to %d, not %.40q", name, maxima[name], text)
+		}
+	}
+	return err
 }
 
 func (r *request) checkTopic(limit topic.Limit) error {

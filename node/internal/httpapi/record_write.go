@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -39,9 +38,6 @@ func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error 
 
 // patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is sent.
 func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
-	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json-patch+json") {
-		return failf(http.StatusUnsupportedMediaType, "send a merge patch (RFC 7386): taken for one, a JSON Patch would replace the value")
-	}
 	var (
 		merged  []byte
 		written *state.Message
