@@ -28,7 +28,7 @@ const maxKeepalive = math.MaxUint16 * time.Second
 
 // check returns the first problem of a Config that has its defaults. It reads no file.
 func (c Config) check() error {
-	if err := cmp.Or(c.checkValues(), c.checkAddresses(), c.checkAuthentication(), c.checkProxies()); err != nil {
+	if err := cmp.Or(c.checkValues(), c.checkAddresses(), c.checkLimits(), c.checkAuthentication(), c.checkProxies()); err != nil {
 		return err
 	}
 	return c.checkExposure()
@@ -52,12 +52,6 @@ func (c Config) checkValues() error {
 		return fmt.Errorf("--expect must be a number of nodes, not %d", c.Expect)
 	case c.Expect > 1 && len(c.Join) == 0:
 		return errors.New("--expect needs --join, to find the other founders")
-	case min(c.MaxConnections, c.MaxSessions, c.MaxSubscriptions, c.MaxReplays, c.MaxTopicLength, c.MaxTopicLevels, c.MaxPublishRate) < 0:
-		return errors.New("a limit cannot be negative")
-	case c.MaxTopicLength > math.MaxUint16:
-		return fmt.Errorf("--max-topic-length cannot be over MQTT's 65535, as %d is", c.MaxTopicLength)
-	case c.NodeID != "":
-		return member.CheckName(c.NodeID)
 	}
 	return nil
 }
@@ -76,15 +70,26 @@ func (c Config) checkAddresses() error {
 			return fmt.Errorf("--ws-origins %q: %w", origin, err)
 		}
 	}
-	if c.Advertise != "" {
-		if err := checkPeerAddr(c.Advertise); err != nil {
-			return fmt.Errorf("--advertise %q: %w", c.Advertise, err)
-		}
+	if err := member.CheckName(c.NodeID); c.NodeID != "" && err != nil {
+		return err
+	}
+	if err := checkPeerAddr(c.Advertise); c.Advertise != "" && err != nil {
+		return fmt.Errorf("--advertise %q: %w", c.Advertise, err)
 	}
 	for _, addr := range c.Join {
 		if err := checkPeerAddr(addr); err != nil {
 			return fmt.Errorf("--join %q: %w", addr, err)
 		}
+	}
+	return nil
+}
+
+func (c Config) checkLimits() error {
+	switch {
+	case min(c.MaxConnections, c.MaxSessions, c.MaxSubscriptions, c.MaxReplays, c.MaxTopicLength, c.MaxTopicLevels, c.MaxPublishRate) < 0:
+		return errors.New("a limit cannot be negative")
+	case c.MaxTopicLength > math.MaxUint16:
+		return fmt.Errorf("--max-topic-length cannot be over MQTT's 65535, as %d is", c.MaxTopicLength)
 	}
 	return nil
 }

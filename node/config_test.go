@@ -73,6 +73,12 @@ func TestBadConfigIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	}
 }
 
+func TestBadAddressIsReportedBeforeBadNameOrLimit(t *testing.T) {
+	config := newConfig(t, "a b")
+	config.HTTP, config.MaxSessions = "127.0.0.1", -1
+	expectRefusal(t, config, `--http "127.0.0.1": want host:port`)
+}
+
 func TestMaxPacketSizeReachesClients(t *testing.T) {
 	config := newConfig(t, "a")
 	config.MaxPacketSize = 4096
