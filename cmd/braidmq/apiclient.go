@@ -35,7 +35,7 @@ const defaultAPITimeout = 40 * time.Second
 type apiClient struct {
 	cmd                           *cobra.Command
 	addr                          string
-	tokenFile, caFile, configFile fileName
+	tokenFile, caFile, configFile string
 	// timeout bounds each request. Zero means defaultAPITimeout.
 	timeout time.Duration
 
@@ -46,17 +46,17 @@ type apiClient struct {
 
 // withAPI gives cmd the flags for reaching a node's HTTP API, and has it call run with a client that is ready for use.
 func withAPI(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
-	c := &apiClient{tokenFile: fileName(fromEnvironment(tokenFileFlag))}
-	cmd.Flags().Var(&c.tokenFile, tokenFileFlag, "the node's admin token, also read from BRAIDMQ_ADMIN_TOKEN_FILE; one that a node on this machine has made is found without it")
+	c := &apiClient{tokenFile: fromEnvironment(tokenFileFlag)}
+	cmd.Flags().Var(fileName(&c.tokenFile), tokenFileFlag, "the node's admin token, also read from BRAIDMQ_ADMIN_TOKEN_FILE; one that a node on this machine has made is found without it")
 	return c.attach(cmd, run)
 }
 
 // attach is withAPI without --admin-token-file.
 func (c *apiClient) attach(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
-	c.cmd, c.configFile = cmd, fileName(fromEnvironment(configFlag))
+	c.cmd, c.configFile = cmd, fromEnvironment(configFlag)
 	cmd.Flags().StringVar(&c.addr, "http", cmp.Or(firstAddress(fromEnvironment("http")), node.Defaults().HTTP), "`address` or https:// URL of the node's HTTP API, also read from BRAIDMQ_HTTP")
-	cmd.Flags().Var(&c.caFile, "tls-ca-file", "connect with TLS, and trust the certificates in this PEM `file`")
-	cmd.Flags().Var(&c.configFile, configFlag, "the node's YAML `file`, for its http and admin-token-file; also read from BRAIDMQ_CONFIG")
+	cmd.Flags().Var(fileName(&c.caFile), "tls-ca-file", "connect with TLS, and trust the certificates in this PEM `file`")
+	cmd.Flags().Var(fileName(&c.configFile), configFlag, "the node's YAML `file`, for its http and admin-token-file; also read from BRAIDMQ_CONFIG")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := c.fillFromConfig(cmd.Flags()); err != nil {
 			return fmt.Errorf("config file %s: %w", c.configFile, err)
@@ -75,7 +75,7 @@ func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	if c.configFile == "" {
 		return nil
 	}
-	settings, err := readSettings(string(c.configFile))
+	settings, err := readSettings(c.configFile)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	}
 	tokenFile, tokenErr := settingInFile(settings, tokenFileFlag)
 	if flags.Lookup(tokenFileFlag) != nil {
-		c.tokenFile = cmp.Or(c.tokenFile, fileName(tokenFile))
+		c.tokenFile = cmp.Or(c.tokenFile, tokenFile)
 	}
 	return cmp.Or(addrsErr, tokenErr)
 }
@@ -95,12 +95,10 @@ func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) 
 
 // prepare reads the token and the CA file, and builds the HTTP client.
 func (c *apiClient) prepare() (err error) {
-	tokens, tokensErr := textfile.Load(tokenFileFlag, string(c.tokenFile), secret.Parse)
-	if len(tokens) > 0 {
-		c.caller.Token = tokens[0]
-	}
+	tokens, tokensErr := textfile.Load(tokenFileFlag, c.tokenFile, secret.Parse)
+	c.caller.Token = cmp.Or(tokens...)
 	scheme, transport := "http", http.DefaultTransport.(*http.Transport).Clone()
-	roots, rootsErr := textfile.Load("tls-ca-file", string(c.caFile), clientcert.ParseRoots)
+	roots, rootsErr := textfile.Load("tls-ca-file", c.caFile, clientcert.ParseRoots)
 	if roots != nil {
 		scheme, transport.TLSClientConfig = "https", &tls.Config{RootCAs: roots}
 	}
@@ -198,9 +196,7 @@ func explainNoAnswer(addr string, err error) error {
 }
 
 func printCosts(w io.Writer, heading string, costs []string) {
-	if len(costs) > 0 {
-		fmt.Fprintln(w, heading)
-	}
+	printIf(w, len(costs) > 0, "%s\n", heading)
 	for _, cost := range costs {
 		fmt.Fprintln(w, "  -", quoteIfUnsafe(cost))
 	}

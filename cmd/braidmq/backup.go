@@ -40,7 +40,7 @@ acknowledged when it began, and its checksums are checked as it arrives.`,
 	return withAPI(cmd, func(c *apiClient, args []string) (err error) {
 		var result backupReport
 		fetch := func(to io.Writer) (err error) {
-			result, err = fetchBackup(cmd, c, *stale, to)
+			result, err = fetchBackup(c, *stale, to)
 			return err
 		}
 		if args[0] == "-" {
@@ -68,14 +68,15 @@ func printBackup(w io.Writer, r backupReport) {
 }
 
 // fetchBackup copies a node's backup to a writer, and verifies its checksums on the way.
-func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (backupReport, error) {
-	body, err := api.Open(cmd.Context(), c.caller, http.MethodGet, c.baseURL+"/v1/backup?stale="+strconv.FormatBool(stale))
+func fetchBackup(c *apiClient, stale bool, to io.Writer) (backupReport, error) {
+	ctx := c.cmd.Context()
+	body, err := api.Open(ctx, c.caller, http.MethodGet, c.baseURL+"/v1/backup?stale="+strconv.FormatBool(stale))
 	if err != nil {
 		return backupReport{}, c.explain(http.MethodGet, err)
 	}
 	defer body.Close()
 	hash := sha256.New()
-	progress := newProgressReader(cmd.Context(), body, cmd.ErrOrStderr())
+	progress := newProgressReader(ctx, body, c.cmd.ErrOrStderr())
 	copied := io.TeeReader(progress, io.MultiWriter(to, hash))
 	manifest, err := backup.Read(copied, func(m backup.Manifest, _ io.Reader) error {
 		progress.total = m.StoreBytes
@@ -88,7 +89,7 @@ func fetchBackup(cmd *cobra.Command, c *apiClient, stale bool, to io.Writer) (ba
 		err = fmt.Errorf("%w; if the node broke off, its log says why", err)
 	}
 	if err != nil {
-		return backupReport{}, fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(cmd.Context()), err))
+		return backupReport{}, fmt.Errorf("no backup was made: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return backupReport{
 		Bytes: uint64(progress.done), Generation: manifest.Generation.String(), Position: uint64(manifest.Position), SHA256: hex.EncodeToString(hash.Sum(nil)),

@@ -49,18 +49,18 @@ that is run. The exit status is 1 if a message of QoS 1 is lost, or a client can
 	}
 	flags, s := cmd.Flags(), &b.given
 	flags.SortFlags = false
-	flags.Var(positive[int]{&s.Clients}, "clients", "the `number` of publishers, pairs or subscribers, whichever the workload has many of")
-	flags.Var(positive[int]{&s.Window}, "window", "the `number` of unacknowledged messages that a publisher may have")
-	flags.Var((*count)(&s.Ahead), "ahead", "the `number` of messages that a publisher may be ahead of its slowest subscriber; 0 is any")
-	flags.Var(byteSize[int]{&s.Size}, "size", "each payload's `size`, from 20 bytes")
-	flags.Var((*count)(&s.QoS), "qos", "the QoS `level`, 0 or 1")
+	flags.Var(positive(&s.Clients), "clients", "the `number` of publishers, pairs or subscribers, whichever the workload has many of")
+	flags.Var(positive(&s.Window), "window", "the `number` of unacknowledged messages that a publisher may have")
+	flags.Var(count(&s.Ahead), "ahead", "the `number` of messages that a publisher may be ahead of its slowest subscriber; 0 is any")
+	flags.Var(byteSize(&s.Size), "size", "each payload's `size`, from 20 bytes")
+	flags.Var(count(&s.QoS), "qos", "the QoS `level`, 0 or 1")
 	flags.BoolVar(&s.Clean, "clean", false, "give the subscribers clean sessions")
-	flags.Var((*count)(&s.Rate), "rate", "the `number` of messages a second, of all publishers together; 0 is as fast as they can")
-	flags.Var(positive[int]{&s.Count}, "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
-	flags.Var((*durationWithUnit)(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
-	flags.Var(positive[int]{&s.Concurrency}, "concurrency", "the `number` of clients that connect at a time (default: 16; connect 100)")
-	flags.Var((*durationWithUnit)(&s.SilenceTimeout), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
-	flags.Var((*seconds)(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
+	flags.Var(count(&s.Rate), "rate", "the `number` of messages a second, of all publishers together; 0 is as fast as they can")
+	flags.Var(positive(&s.Count), "count", "publish this `number` of messages in all, however long it takes unless --duration is given")
+	flags.Var(durationWithUnit(&s.Duration), "duration", "how long to publish or connect (default: 5s; backlog 30s, connect 10s, pause 20s)")
+	flags.Var(positive(&s.Concurrency), "concurrency", "the `number` of clients that connect at a time (default: 16; connect 100)")
+	flags.Var(durationWithUnit(&s.SilenceTimeout), "patience", "how long the broker may be silent before what it owes counts as lost (default 10s)")
+	flags.Var(seconds(&s.Cleanup), "cleanup", "how long to spend on removing a workload's sessions; 0 leaves them (default 30s)")
 	flags.StringVar(&s.Topic, "topic", s.Topic, "the `prefix` of every topic")
 	flags.Bool(jsonFlag, false, "print a JSON object for each workload")
 	flags.BoolVarP(&b.quiet, "quiet", "q", false, "print no progress")
@@ -102,9 +102,7 @@ func (b *benchOptions) run(cmd *cobra.Command, args []string) error {
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", spec.Workload, err)
 		}
-		if i > 0 && !wantsJSON(cmd) {
-			fmt.Fprintln(cmd.OutOrStdout())
-		}
+		printIf(cmd.OutOrStdout(), i > 0 && !wantsJSON(cmd), "\n")
 		if err := report(cmd, result, printBench); err != nil {
 			return fmt.Errorf("print: %w", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,34 +28,34 @@ const (
 
 // mqttFlags are the flags with which pub, sub and bench reach a cluster over MQTT.
 type mqttFlags struct {
-	nodes             addressList
-	caFile            string
-	certFile, keyFile fileName
-	user, password    string
-	recoveryWindow    seconds
+	nodes                     []string
+	caFile, certFile, keyFile string
+	user, password            string
+	recoveryWindow            time.Duration
 }
 
 // define adds the connection flags and --recovery-window to cmd.
 func (f *mqttFlags) define(cmd *cobra.Command) {
 	f.defineConnection(cmd)
-	f.recoveryWindow = seconds(time.Minute)
-	cmd.Flags().Var(&f.recoveryWindow, "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
+	f.recoveryWindow = time.Minute
+	cmd.Flags().Var(seconds(&f.recoveryWindow), "recovery-window", "how long to go on trying when no node can be used; 0 is for ever (default: 10s at first, then 1m)")
 	cmd.Flags().Lookup("recovery-window").DefValue = ""
 }
 
 func (f *mqttFlags) defineConnection(cmd *cobra.Command) {
-	cmd.Flags().SortFlags = false
-	cmd.Flags().Var(&f.nodes, "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(addressList(&f.nodes), "mqtt", "the nodes' `addresses` or mqtts:// URLs, comma-separated; also read from BRAIDMQ_MQTT (default "+node.Defaults().MQTT+")")
 	// In Mosquitto's clients -h names the host, so here it is an error. If it meant help, a command copied from those
 	// would send nothing and exit with 0.
-	cmd.Flags().Bool("help", false, "help for "+cmd.Name())
-	cmd.Flags().FuncP("host", "h", "", func(string) error { return errors.New("give the node as --mqtt HOST:PORT") })
-	cmd.Flags().Lookup("help").Hidden, cmd.Flags().Lookup("host").Hidden = true, true
-	cmd.Flags().StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
-	cmd.Flags().Var(&f.certFile, "tls-cert", "connect with TLS, and present the client certificate in this PEM `file`")
-	cmd.Flags().Var(&f.keyFile, "tls-key", "PEM `file` with that certificate's private key")
-	cmd.Flags().StringVarP(&f.user, "user", "u", "", "the user's `name`; also read from BRAIDMQ_USER")
-	cmd.Flags().StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
+	flags.Bool("help", false, "help for "+cmd.Name())
+	flags.FuncP("host", "h", "", func(string) error { return errors.New("give the node as --mqtt HOST:PORT") })
+	flags.Lookup("help").Hidden, flags.Lookup("host").Hidden = true, true
+	flags.StringVar(&f.caFile, "tls-ca-file", "", "connect with TLS, and trust the certificates in this PEM `file`")
+	flags.Var(fileName(&f.certFile), "tls-cert", "connect with TLS, and present the client certificate in this PEM `file`")
+	flags.Var(fileName(&f.keyFile), "tls-key", "PEM `file` with that certificate's private key")
+	flags.StringVarP(&f.user, "user", "u", "", "the user's `name`; also read from BRAIDMQ_USER")
+	flags.StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
 }
 
 // cluster builds the client's configuration from the flags and the environment.
@@ -69,13 +70,13 @@ func (f *mqttFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	if len(f.nodes) == 0 {
 		f.nodes = splitList(cmp.Or(fromEnvironment("mqtt"), node.Defaults().MQTT))
 	}
-	c := client.Cluster{RecoveryWindow: time.Duration(f.recoveryWindow), Logger: newLogger(cmd, slog.LevelInfo)}
+	c := client.Cluster{RecoveryWindow: f.recoveryWindow, Logger: newLogger(cmd, slog.LevelInfo)}
 	c.Username, c.Password = cmp.Or(f.user, os.Getenv("BRAIDMQ_USER")), cmp.Or(f.password, os.Getenv("BRAIDMQ_PASSWORD"))
 	for _, address := range f.nodes {
 		c.Nodes = append(c.Nodes, dialable(address))
 	}
 	roots, rootsErr := textfile.Load("tls-ca-file", f.caFile, clientcert.ParseRoots)
-	pairs, pairErr := textfile.KeyPair(string(f.certFile), string(f.keyFile))
+	pairs, pairErr := textfile.KeyPair(f.certFile, f.keyFile)
 	if roots != nil || pairs != nil {
 		c.TLS = &tls.Config{RootCAs: roots, Certificates: pairs}
 	}
@@ -88,7 +89,7 @@ func (f *mqttFlags) connectContext(ctx context.Context, cmd *cobra.Command) (con
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeoutCause(ctx, firstConnectTimeout,
-		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstConnectTimeout, f.nodes.String()))
+		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstConnectTimeout, strings.Join(f.nodes, ",")))
 }
 
 // firstConnectError returns the error to show when the first connection has failed with err.

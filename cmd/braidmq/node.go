@@ -38,9 +38,7 @@ To replace a node, do not remove it: start an empty one with its name.`,
 
 func printRemoval(w io.Writer, r api.Removal) {
 	fmt.Fprintf(w, "removed %s; the members are %s\n", r.Node, quoteIfUnsafe(strings.Join(r.Members, ", ")))
-	if len(r.Members) < 3 {
-		fmt.Fprintln(w, "With fewer than three, the loss of a voter stops the cluster.")
-	}
+	printIf(w, len(r.Members) < 3, "With fewer than three, the loss of a voter stops the cluster.\n")
 }
 
 func reloadCommand() *cobra.Command {

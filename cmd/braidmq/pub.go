@@ -49,9 +49,9 @@ Put -- before a message that starts with a dash.`,
 	flags.StringVar(&p.file, "file", "", "publish this `file` as one message; - is the standard input")
 	flags.BoolVar(&p.exact, "exact", false, "keep blank lines, carriage returns and byte-order marks in the standard input's lines")
 	flags.StringVar(&p.producer, "producer", "", "number the messages under this `name`, on from its last number, and print the new last")
-	flags.Var(positive[uint64]{&p.firstSeq}, "first-seq", "with --producer: give the first message this `number`, and pass over those that are logged already")
+	flags.Var(positive(&p.firstSeq), "first-seq", "with --producer: give the first message this `number`, and pass over those that are logged already")
 	flags.BoolVar(&p.template.Retain, "retain", false, "make each message the topic's retained value; an empty one deletes it")
-	flags.Var((*durationWithUnit)(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
+	flags.Var(durationWithUnit(&p.template.Expiry), "expiry", "how long each message may wait for its subscribers, such as 10m (default: no limit)")
 	flags.StringVar(&p.template.ContentType, "content-type", "", "each message's content `type`")
 	flags.StringArrayVar(&p.properties, "property", nil, "a user property, as `key=value`; may be repeated")
 	flags.Lookup("expiry").DefValue = ""

@@ -39,6 +39,13 @@ func report[T any](cmd *cobra.Command, result T, printText func(io.Writer, T)) e
 	return w.Flush()
 }
 
+// printIf is fmt.Fprintf for a row that only some results have.
+func printIf(w io.Writer, applies bool, format string, args ...any) {
+	if applies {
+		fmt.Fprintf(w, format, args...)
+	}
+}
+
 // newTable returns a writer that aligns tab-separated cells when it is flushed.
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 

@@ -112,9 +112,7 @@ type recoveryReport struct {
 
 func printRecovery(w io.Writer, r recoveryReport) {
 	printData(w, r.DataReport)
-	if len(r.Others) > 0 {
-		fmt.Fprintf(w, "\n%s\n", recoveryCost)
-	}
+	printIf(w, len(r.Others) > 0, "\n%s\n", recoveryCost)
 	if after := r.Recovered; after != nil {
 		fmt.Fprintf(w, "Recovered, as cluster %s.\n"+nextSteps, after.Generation, after.NodeID)
 	}
@@ -123,23 +121,19 @@ func printRecovery(w io.Writer, r recoveryReport) {
 // offlineConfig adds --data to a command that works on a stopped node, and returns the configuration that the flag fills.
 func offlineConfig(cmd *cobra.Command) *node.Config {
 	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
-	cmd.Flags().Var((*directory)(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
+	cmd.Flags().Var(directory(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")
 	cmd.PreRun = func(cmd *cobra.Command, _ []string) { config.Logger = newLogger(cmd, slog.LevelWarn) }
 	return config
 }
 
 func printData(w io.Writer, r node.DataReport) {
 	fmt.Fprintf(w, "node      %s\ncluster   %s\nterm      %d\nindex     %d\n", r.NodeID, r.Generation, r.Term, r.Index)
-	if !r.Committed.IsZero() {
-		fmt.Fprintf(w, "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))
-	}
+	printIf(w, !r.Committed.IsZero(), "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))
 	if r.HistoryBytes > 0 {
 		fmt.Fprintf(w, "history   %s over %s; a lower --retention-size or --retention-age would drop the oldest\n",
 			humanize.IBytes(r.HistoryBytes), time.Duration(math.Ceil(r.HistorySeconds))*time.Second)
 	}
-	if len(r.Others) > 0 {
-		fmt.Fprintf(w, "others    %s\n", strings.Join(r.Others, ", "))
-	}
+	printIf(w, len(r.Others) > 0, "others    %s\n", strings.Join(r.Others, ", "))
 }
 
 const nextSteps = "Start %s with this --data. Then start the other nodes with empty data directories and --join.\n"

@@ -51,12 +51,13 @@ func sessionListCommand() *cobra.Command {
 		case *offline:
 			query.Set("state", api.Offline)
 		}
-		return listSessions(cmd, c, query)
+		return listSessions(c, query)
 	})
 }
 
 // listSessions prints each page of sessions before it requests the next.
-func listSessions(cmd *cobra.Command, c *apiClient, query url.Values) error {
+func listSessions(c *apiClient, query url.Values) error {
+	cmd := c.cmd
 	for listed := 0; ; {
 		page, err := call(cmd.Context(), c, http.MethodGet, "/v1/sessions", query, func(p api.Sessions) bool { return p.Sessions != nil })
 		if err != nil {
@@ -67,9 +68,7 @@ func listSessions(cmd *cobra.Command, c *apiClient, query url.Values) error {
 		}
 		listed += len(page.Sessions)
 		if page.Next == "" {
-			if listed == 0 && !wantsJSON(cmd) {
-				fmt.Fprintln(cmd.ErrOrStderr(), "no sessions")
-			}
+			printIf(cmd.ErrOrStderr(), listed == 0 && !wantsJSON(cmd), "no sessions\n")
 			return nil
 		}
 		query.Set("after", page.Next)
@@ -118,15 +117,9 @@ func printSession(w io.Writer, s api.Session) {
 	table := newTable(w)
 	defer table.Flush()
 	fmt.Fprintf(table, "client\t%s\nstate\t%s\n", quoteCell(s.Client), describeState(s.SessionSummary))
-	if s.LastLeft != "" {
-		fmt.Fprintf(table, "last left\t%s: %s\n", quoteCell(s.LastLeft), disconnectReasons[s.LastLeft])
-	}
-	if s.Owner != "" {
-		fmt.Fprintf(table, "owner\t%s\n", quoteCell(s.Owner))
-	}
-	if s.Producer != "" {
-		fmt.Fprintf(table, "producer\t%s\n", quoteCell(s.Producer))
-	}
+	printIf(table, s.LastLeft != "", "last left\t%s: %s\n", quoteCell(s.LastLeft), disconnectReasons[s.LastLeft])
+	printIf(table, s.Owner != "", "owner\t%s\n", quoteCell(s.Owner))
+	printIf(table, s.Producer != "", "producer\t%s\n", quoteCell(s.Producer))
 	fmt.Fprintf(table, "born\t%s\nexpires\t%s\n", quoteCell(s.Born), describeExpiry(s.SessionSummary))
 	printBacklog(table, s)
 	if will := s.Will; will != nil {
@@ -138,9 +131,7 @@ func printSession(w io.Writer, s api.Session) {
 		}
 		fmt.Fprintf(table, "will\t%s%s\n", quoteCell(will.Topic), when)
 	}
-	if len(s.Subscriptions) > 0 {
-		fmt.Fprintf(table, "\nQOS\tSTART\tFILTER\n")
-	}
+	printIf(table, len(s.Subscriptions) > 0, "\nQOS\tSTART\tFILTER\n")
 	for _, sub := range s.Subscriptions {
 		fmt.Fprintf(table, "%d\t%d\t%s\n", sub.QoS, sub.Start, quoteCell(sub.Filter))
 	}
@@ -191,12 +182,8 @@ func printBacklog(w io.Writer, s api.Session) {
 		bound := map[bool]string{true: "at least "}[s.OwedMore]
 		fmt.Fprintf(w, "cursor\t%d\nin flight\t%d\nowed\t%s%d\n", *s.Cursor, *s.InFlight, bound, *s.Owed)
 	}
-	if s.Carried > 0 {
-		fmt.Fprintf(w, "carried\t%d beyond the log, %s\n", s.Carried, humanize.IBytes(s.CarriedBytes))
-	}
-	if s.Lost > 0 {
-		fmt.Fprintf(w, "lost\t%d to retention, which it has not yet been told\n", s.Lost)
-	}
+	printIf(w, s.Carried > 0, "carried\t%d beyond the log, %s\n", s.Carried, humanize.IBytes(s.CarriedBytes))
+	printIf(w, s.Lost > 0, "lost\t%d to retention, which it has not yet been told\n", s.Lost)
 }
 
 func sessionDeleteCommand() *cobra.Command {

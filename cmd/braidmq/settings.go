@@ -50,11 +50,10 @@ func fillFlags(flags *pflag.FlagSet) (err error) {
 	return nil
 }
 
-// isGiven reports whether text from the environment or the configuration file should be passed to a flag. Empty text
-// counts as not given, except for a nonEmptyValue, which then refuses it.
-func isGiven(f *pflag.Flag, value string) bool {
-	_, refusesEmpty := f.Value.(nonEmptyValue)
-	return value != "" || refusesEmpty
+// isGiven reports whether text from the environment or the configuration file is passed to a flag.
+func isGiven(f *pflag.Flag, text string) bool {
+	own, _ := f.Value.(flagValue)
+	return text != "" || own.refusesEmpty
 }
 
 func fillFromFile(flags *pflag.FlagSet, path string) error {

@@ -50,23 +50,13 @@ func printStatus(w io.Writer, s api.Status) {
 		s.Node, yes[s.Ready], cmp.Or(s.Leader, "none"), cmp.Or(s.Generation, "none yet"), s.Ack, s.Position, s.Connections)
 	fmt.Fprintf(table, "sessions\t%d\n", s.Sessions)
 	printRules(table, s.Rules)
-	if s.ClockOffsetSeconds != 0 {
-		fmt.Fprintf(table, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
-	}
-	if s.Damage != "" {
-		fmt.Fprintf(table, "damage\t%s\n", quoteIfUnsafe(s.Damage))
-	}
-	if s.ReloadProblem != "" {
-		fmt.Fprintf(table, "reload\tfailed: %s\n", quoteIfUnsafe(s.ReloadProblem))
-	}
-	if s.Ack == string(node.AckLocal) {
-		fmt.Fprintf(table, "island\t%s\n", yes[s.Island])
-	}
+	printIf(table, s.ClockOffsetSeconds != 0, "clock\toff by %s, and not used: set it right\n", time.Duration(s.ClockOffsetSeconds)*time.Second)
+	printIf(table, s.Damage != "", "damage\t%s\n", quoteIfUnsafe(s.Damage))
+	printIf(table, s.ReloadProblem != "", "reload\tfailed: %s\n", quoteIfUnsafe(s.ReloadProblem))
+	printIf(table, s.Ack == string(node.AckLocal), "island\t%s\n", yes[s.Island])
 	printOriginLog(table, s.OriginLog)
 	printRetention(table, s.Retention)
-	if len(s.Members) > 0 {
-		fmt.Fprintf(table, "\nMEMBER\tADDRESS\tVOTER\tALIVE\n")
-	}
+	printIf(table, len(s.Members) > 0, "\nMEMBER\tADDRESS\tVOTER\tALIVE\n")
 	for _, m := range s.Members {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Node, m.Address, yes[m.Voter], yes[m.Alive])
 	}
@@ -84,34 +74,21 @@ func printRules(w io.Writer, r api.Rules) {
 
 func printOriginLog(w io.Writer, l api.OriginLog) {
 	fmt.Fprintf(w, "unshipped\t%d", l.Unshipped)
-	if oldest := time.Duration(l.OldestSeconds) * time.Second; oldest > 0 {
-		fmt.Fprintf(w, ", the oldest for %s", oldest)
-	}
+	oldest := time.Duration(l.OldestSeconds) * time.Second
+	printIf(w, oldest > 0, ", the oldest for %s", oldest)
 	fmt.Fprintln(w)
-	if l.Bytes > 0 {
-		fmt.Fprintf(w, "origin log\t%s of %s\n", humanize.IBytes(l.Bytes), humanize.IBytes(l.LimitBytes))
-	}
-	if l.Lost > 0 {
-		fmt.Fprintf(w, "gaps\t%d entries; see braidmq origin list\n", l.Lost)
-	}
+	printIf(w, l.Bytes > 0, "origin log\t%s of %s\n", humanize.IBytes(l.Bytes), humanize.IBytes(l.LimitBytes))
+	printIf(w, l.Lost > 0, "gaps\t%d entries; see braidmq origin list\n", l.Lost)
 }
 
 // printRetention prints the log's size and limits, and the other rows only if they are not zero.
 func printRetention(w io.Writer, r api.Retention) {
 	age := time.Duration(r.AgeSeconds * float64(time.Second))
 	fmt.Fprintf(w, "log\t%s, kept up to %s or %s\n", humanize.IBytes(r.LogBytes), humanize.IBytes(r.SizeBytes), age)
-	if r.FloorPosition != 0 {
-		fmt.Fprintf(w, "floor\tposition %d, %s\n", r.FloorPosition, r.FloorTime.Format(time.RFC3339))
-	}
-	if r.CarriedOwedBytes+r.CarriedValueBytes != 0 {
-		fmt.Fprintf(w, "carried\t%s owed, %s of retained values\n", humanize.IBytes(r.CarriedOwedBytes), humanize.IBytes(r.CarriedValueBytes))
-	}
-	if r.Lost != 0 {
-		fmt.Fprintf(w, "lost\t%d owed to sessions and groups\n", r.Lost)
-	}
-	if len(r.HoldingTombstones) > 0 {
-		fmt.Fprintf(w, "tombstones\tkept for %s\n", strings.Join(r.HoldingTombstones, ", "))
-	}
+	printIf(w, r.FloorPosition != 0, "floor\tposition %d, %s\n", r.FloorPosition, r.FloorTime.Format(time.RFC3339))
+	printIf(w, r.CarriedOwedBytes+r.CarriedValueBytes != 0, "carried\t%s owed, %s of retained values\n", humanize.IBytes(r.CarriedOwedBytes), humanize.IBytes(r.CarriedValueBytes))
+	printIf(w, r.Lost != 0, "lost\t%d owed to sessions and groups\n", r.Lost)
+	printIf(w, len(r.HoldingTombstones) > 0, "tombstones\tkept for %s\n", strings.Join(r.HoldingTombstones, ", "))
 }
 
 const (
@@ -126,7 +103,7 @@ type healthReport struct {
 }
 
 func healthCommand() *cobra.Command {
-	var wait seconds
+	var wait time.Duration
 	cmd := &cobra.Command{
 		Use:   "health",
 		Short: "Exit with 0 if a node is ready, and with 1 if not",
@@ -136,9 +113,9 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
   braidmq health --http 10.0.0.2:8080 --wait 5m    # before you restart the next node`,
 		Args: noArgs,
 	}
-	cmd.Flags().Var(&wait, "wait", "go on asking for this long, such as 90s or 5m (default: ask once)")
+	cmd.Flags().Var(seconds(&wait), "wait", "go on asking for this long, such as 90s or 5m (default: ask once)")
 	return (&apiClient{timeout: healthTimeout}).attach(cmd, func(c *apiClient, _ []string) error {
-		deadline := time.Now().Add(time.Duration(wait))
+		deadline := time.Now().Add(wait)
 		err := checkReady(cmd.Context(), c)
 		for err != nil && time.Now().Before(deadline) && wake.Sleep(cmd.Context(), healthRetryInterval) {
 			err = checkReady(cmd.Context(), c)
@@ -147,7 +124,8 @@ It asks /readyz, needs no admin token, and gives the node two seconds to answer.
 		if err != nil {
 			result.Problem = err.Error()
 		}
-		return errors.Join(err, report(cmd, result, printHealth))
+		printText := func(w io.Writer, h healthReport) { printIf(w, h.Ready, "ready\n") }
+		return errors.Join(err, report(cmd, result, printText))
 	})
 }
 
@@ -159,11 +137,4 @@ func checkReady(ctx context.Context, c *apiClient) error {
 		return explainNoAnswer(c.addr, err)
 	}
 	return nil
-}
-
-// printHealth prints nothing for a node that is not ready, since the command's error says why.
-func printHealth(w io.Writer, h healthReport) {
-	if h.Ready {
-		fmt.Fprintln(w, "ready")
-	}
 }
