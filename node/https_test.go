@@ -24,7 +24,7 @@ func TestReloadRenewsTheCertificateOfEveryListener(t *testing.T) {
 	n := start(t, config)
 	status := func(trust *tls.Config, token string) error {
 		client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
-		_, err := api.GetAs[api.Status](testContext(t), api.Caller{Client: client, Token: token}, "https://"+n.HTTPSAddr()+"/v1/status")
+		_, err := api.Call[api.Status](testContext(t), api.Caller{Client: client, Token: token}, http.MethodGet, "https://"+n.HTTPSAddr()+"/v1/status")
 		return err
 	}
 	expectServed := func(trust *tls.Config) {

@@ -216,19 +216,17 @@ func (n *Node) close() (err error) {
 	return err
 }
 
-// observers passes each call on to all of its elements, in order.
-type observers []replication.Observer
+// observers passes each call of replication on to the bridge, and then to the API.
+type observers struct{ bridge, api replication.Observer }
 
-func (all observers) Applied(applied state.Applied) {
-	for _, o := range all {
-		o.Applied(applied)
-	}
+func (o observers) Applied(applied state.Applied) {
+	o.bridge.Applied(applied)
+	o.api.Applied(applied)
 }
 
-func (all observers) Interrupted(cause error) {
-	for _, o := range all {
-		o.Interrupted(cause)
-	}
+func (o observers) Interrupted(cause error) {
+	o.bridge.Interrupted(cause)
+	o.api.Interrupted(cause)
 }
 
 // WaitReady returns nil once the node has caught up with its cluster and would accept a publish. It returns an

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -47,7 +48,7 @@ func (b broker) sub(t *testing.T, args ...string) commandResult {
 // logged returns a topic's history. It uses the HTTP API, so that a bug in pub cannot be hidden by one in sub.
 func (b broker) logged(t *testing.T, topic string) (payloads []string) {
 	t.Helper()
-	history, err := api.GetAs[api.History](t.Context(), api.Caller{Token: b.AdminToken()}, "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
+	history, err := api.Call[api.History](t.Context(), api.Caller{Token: b.AdminToken()}, http.MethodGet, "http://"+b.HTTPAddr()+"/v1/history?from=earliest&topic="+url.QueryEscape(topic))
 	must(t, err)
 	for _, m := range history.Messages {
 		payloads = append(payloads, string(m.Payload))

@@ -29,12 +29,7 @@ type Caller struct {
 
 // Get fetches and decodes the JSON at url.
 func Get[T any](ctx context.Context, url string) (T, error) {
-	return GetAs[T](ctx, Caller{}, url)
-}
-
-// GetAs is Get for a node that needs a Caller.
-func GetAs[T any](ctx context.Context, caller Caller, url string) (T, error) {
-	return Call[T](ctx, caller, http.MethodGet, url)
+	return Call[T](ctx, Caller{}, http.MethodGet, url)
 }
 
 // Call sends a request without a body, and decodes the answer.

@@ -105,7 +105,7 @@ func (a *API) reload(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return failf(http.StatusConflict, "the reload has failed, and %w", err)
 	}
-	return reply(w, http.StatusOK, answer)
+	return reply(w, answer)
 }
 
 // isTokenAfterReload reports whether a reload would make the token valid. An operator who has just replaced the

@@ -131,10 +131,10 @@ func TestInterruptEndsPresentRequestsAndStopAllOfThem(t *testing.T) {
 	}
 	interrupted, stopped := errors.New("interrupted"), errors.New("stopped")
 	before := join()
-	s.interrupt(interrupted)
+	s.Interrupted(interrupted)
 	between := join()
-	s.stop(stopped)
-	s.interrupt(interrupted)
+	s.Stop(stopped)
+	s.Interrupted(interrupted)
 	for ctx, want := range map[context.Context]error{before: interrupted, between: stopped, join(): stopped} {
 		if got := context.Cause(ctx); !errors.Is(got, want) {
 			t.Errorf("got %v, want %v", got, want)

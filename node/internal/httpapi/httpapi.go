@@ -60,7 +60,7 @@ type Config struct {
 // API holds the state that requests share.
 type API struct {
 	Config
-	interrupter interrupter
+	interrupter
 	// outcomes maps the ident.Epoch of each write that waits to a chan *state.Message with a buffer of one.
 	outcomes   sync.Map
 	watchers   watchers
@@ -98,7 +98,7 @@ func New(config Config) *API {
 		digests: newSharedJob[state.Digest](), memberReports: newSharedJob[api.Members](), reloads: newSharedJob[api.Reload](),
 		tokenFileReads: newSharedJob[[]string](), exports: newJob(), profiles: newJob(),
 	}
-	a.interrupter.renew()
+	a.renew()
 	a.watchers.head = config.Store.Head().Position
 	config.Replicator.ReportWith(a.ownReport)
 	return a
@@ -109,12 +109,6 @@ func (a *API) Applied(applied state.Applied) {
 	a.passOutcomes(applied)
 	a.watchers.applied(applied)
 }
-
-// Interrupted implements replication.Observer. It ends the open streams and the requests that wait for the cluster.
-func (a *API) Interrupted(cause error) { a.interrupter.interrupt(cause) }
-
-// Stop ends the same requests as Interrupted, and all such requests that come later.
-func (a *API) Stop(cause error) { a.interrupter.stop(cause) }
 
 // Reloaded records the outcome of a reload, which /v1/status shows.
 func (a *API) Reloaded(err error) { a.reloadFailure.Store(&err) }
@@ -228,7 +222,7 @@ func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) er
 		case status == http.StatusServiceUnavailable:
 			w.Header().Set("Retry-After", "1")
 		}
-		_ = reply(w, status, body) // This fails only if the client has gone.
+		_ = replyJSON(w, status, body) // This fails only if the client has gone.
 	}
 }
 
@@ -253,7 +247,7 @@ func (a *API) serveRoute(route Route, slots *semaphore.Weighted, reads *readQueu
 	if err := r.check(route.Params, a.Topics); err != nil {
 		return err
 	}
-	ctx, release := a.interrupter.requestContext(r.connCtx, untilRevoked)
+	ctx, release := a.requestContext(r.connCtx, untilRevoked)
 	defer release()
 	r.Request, r.reads = plain.WithContext(ctx), socketOf(plain).accountIn(reads)
 	if slices.Contains(route.Params, "stale") {

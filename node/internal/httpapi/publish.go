@@ -12,35 +12,30 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
+// publish answers when an MQTT client would get its PUBACK.
 func (a *API) publish(w http.ResponseWriter, r *request) error {
 	return a.withBody(w, r, func(body []byte) error {
+		ctx, cancel := withWriteTimeout(r.Context(), len(body))
+		defer cancel()
+		if err := a.awaitServing(ctx, !a.LocalAck); err != nil {
+			return err
+		}
 		p := &entry.Publish{Topic: r.topic(), QoS: 1, Retain: r.isTrue("retain"), Payload: body}
 		if r.query.Get("qos") == "0" {
 			p.QoS = 0
 		}
-		receipt, err := a.publishAndWait(r.Context(), p)
+		if a.LocalAck {
+			if err := a.appendUntilSynced(ctx, p); err != nil {
+				return err
+			}
+			return reply(w, api.Receipt{Ack: ackLocal})
+		}
+		written, err := a.appendUntilApplied(ctx, p)
 		if err != nil {
 			return err
 		}
-		return reply(w, http.StatusOK, receipt)
+		return reply(w, a.receipt(written))
 	})
-}
-
-// publishAndWait appends p to the origin log, and returns when an MQTT client would get its PUBACK.
-func (a *API) publishAndWait(ctx context.Context, p *entry.Publish) (api.Receipt, error) {
-	ctx, cancel := withWriteTimeout(ctx, len(p.Payload))
-	defer cancel()
-	if err := a.awaitServing(ctx, !a.LocalAck); err != nil {
-		return api.Receipt{}, err
-	}
-	if a.LocalAck {
-		return api.Receipt{Ack: ackLocal}, a.appendUntilSynced(ctx, p)
-	}
-	written, err := a.appendUntilApplied(ctx, p)
-	if err != nil {
-		return api.Receipt{}, err
-	}
-	return a.receipt(written), nil
 }
 
 // appendUntilSynced appends p, and returns once it is on this node's disk.

@@ -17,7 +17,7 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 			_, m, err := retainedValue(from, r.topic())
 			return m, err
 		})
-		return value, payloadSize(value), err
+		return value, len(payloadOf(value)), err
 	})
 	if err != nil {
 		return err
@@ -71,8 +71,6 @@ func payloadOf(m *state.Message) []byte {
 	return m.Payload
 }
 
-func payloadSize(m *state.Message) int { return len(payloadOf(m)) }
-
 // entityTag matches one ETag. It also matches one without quotes, which is what a shell leaves or JSON shows.
 var entityTag = regexp.MustCompile(`(W/)?"[^"]*"|[^\s,]+`)
 
@@ -93,10 +91,6 @@ func listsETag(lines []string, value *state.Message, weakly bool) bool {
 		}
 	}
 	return false
-}
-
-func (r *request) isConditional() bool {
-	return r.Header["If-Match"] != nil || r.Header["If-None-Match"] != nil
 }
 
 func (r *request) checkIfMatch(value *state.Message) error {

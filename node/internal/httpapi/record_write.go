@@ -33,7 +33,7 @@ func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error 
 		return err
 	}
 	w.Header().Set("ETag", etag(written))
-	return reply(w, http.StatusOK, a.receipt(written))
+	return reply(w, a.receipt(written))
 }
 
 // patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is sent.
@@ -108,7 +108,7 @@ func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Messag
 	if err := a.barrier(ctx); err != nil {
 		return nil, err
 	}
-	unconditional := r.Method != http.MethodPatch && !r.isConditional()
+	unconditional := r.Method != http.MethodPatch && r.Header["If-Match"] == nil && r.Header["If-None-Match"] == nil
 	for conflicts, retriedBytes := 0, 0; ; conflicts++ {
 		switch {
 		case conflicts > 1 && (ctx.Err() != nil || retriedBytes > limits.RetryBytes):
@@ -128,7 +128,7 @@ func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Messag
 		if unconditional && conflicts > 0 && visible != nil && visible.Expects == nil {
 			expects = nil // A client is publishing to the topic, and may never pause for long enough.
 		}
-		retriedBytes += max(size, payloadSize(visible)) // This comes before try, so that the old value can be freed during it.
+		retriedBytes += max(size, len(payloadOf(visible))) // This comes before try, so that the old value can be freed during it.
 		if written, err := try(ctx, expects, visible); written != nil || err != nil {
 			return written, err
 		}

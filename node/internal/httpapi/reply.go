@@ -19,8 +19,9 @@ import (
 // errClientGone ends a request whose client cannot be sent anything more, not even an error.
 var errClientGone = errors.New("the reader has gone")
 
-// reply sends body as JSON.
-func reply[T any](w http.ResponseWriter, status int, body T) error {
+func reply[T any](w http.ResponseWriter, body T) error { return replyJSON(w, http.StatusOK, body) }
+
+func replyJSON[T any](w http.ResponseWriter, status int, body T) error {
 	var b bytes.Buffer
 	encode(&b, body)
 	return replyBytes(w, status, "application/json", b.Bytes())

@@ -55,10 +55,10 @@ func (a *API) deleteSession(w http.ResponseWriter, r *request) error {
 		return failf(http.StatusConflict, "the client %.200q has another session, born %s and not %.40q, so nothing was deleted", client, deleted.Born, born)
 	}
 	a.Logger.Warn("deleting a session at an operator's request", "client", fmt.Sprintf("%.256s", client), "from", r.RemoteAddr)
-	if err := a.commitCommand(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
-		return err
+	if err := a.Replicator.Commit(ctx, entry.Delete{Client: client, FirstEpoch: s.FirstEpoch}); err != nil {
+		return unknownOutcome(ctx)
 	}
-	return reply(w, http.StatusOK, deleted)
+	return reply(w, deleted)
 }
 
 func noSessionError(client string) error {

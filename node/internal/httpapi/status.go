@@ -17,18 +17,18 @@ const (
 )
 
 func (*API) health(w http.ResponseWriter, _ *request) error {
-	return reply(w, http.StatusOK, map[string]bool{"alive": true})
+	return reply(w, map[string]bool{"alive": true})
 }
 
 func (a *API) readiness(w http.ResponseWriter, _ *request) error {
 	if err := a.Ready(); err != nil {
 		return statusError{error: err, status: http.StatusServiceUnavailable}
 	}
-	return reply(w, http.StatusOK, map[string]bool{"ready": true})
+	return reply(w, map[string]bool{"ready": true})
 }
 
 func (a *API) getStatus(w http.ResponseWriter, _ *request) error {
-	return reply(w, http.StatusOK, a.currentStatus())
+	return reply(w, a.currentStatus())
 }
 
 func (a *API) currentStatus() api.Status {
@@ -98,5 +98,5 @@ func (a *API) getDigest(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return reply(w, http.StatusOK, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
+	return reply(w, api.Digest{Position: digest.Head.Position, Index: digest.Head.Index, Digest: hex.EncodeToString(digest.Sum[:])})
 }

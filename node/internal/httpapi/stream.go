@@ -175,7 +175,10 @@ func (s *streamer) read(ctx context.Context, read readFunc) (_ []byte, release f
 }
 
 func (s *streamer) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
-	encodeEvent(out, api.Event{Topic: m.Topic, Message: s.describeMessage(m, resume), Replay: replayed})
+	event := api.Event{Topic: m.Topic, Message: s.describeMessage(m, resume), Replay: replayed}
+	out.WriteString("id: " + event.Token + "\ndata: ")
+	encode(out, event)
+	out.WriteByte('\n')
 }
 
 // markSent records the token from which the client can resume, for the keep-alives to carry.
@@ -203,12 +206,6 @@ type eventWriter struct {
 	// lastID is the event id that keep-alives carry. It is empty until the stream has a token.
 	lastID    string
 	lastWrite time.Time
-}
-
-func encodeEvent(out *bytes.Buffer, event api.Event) {
-	out.WriteString("id: " + event.Token + "\ndata: ")
-	encode(out, event)
-	out.WriteByte('\n')
 }
 
 // fail sends an error as the last event.

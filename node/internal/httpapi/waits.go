@@ -106,7 +106,8 @@ type interrupter struct {
 
 func (i *interrupter) renew() { i.current, i.cancel = context.WithCancelCause(context.Background()) }
 
-func (i *interrupter) interrupt(cause error) {
+// Interrupted implements replication.Observer. It ends the open streams and the requests that wait for the cluster.
+func (i *interrupter) Interrupted(cause error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.cancel(cause)
@@ -115,7 +116,8 @@ func (i *interrupter) interrupt(cause error) {
 	}
 }
 
-func (i *interrupter) stop(cause error) {
+// Stop ends the same requests as Interrupted, and all such requests that come later.
+func (i *interrupter) Stop(cause error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.stopped = true
@@ -123,7 +125,7 @@ func (i *interrupter) stop(cause error) {
 }
 
 // requestContext returns a context that ends with conn, with token, or at the next interrupt. In the last case
-// it has ended by the time that interrupt returns.
+// it has ended by the time that Interrupted returns.
 func (i *interrupter) requestContext(conn, token context.Context) (_ context.Context, release func()) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
