@@ -17,7 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// The range of Config.MaxPacketSize. The maximum is about the largest packet that MQTT allows.
+// maxPacketSize is about the largest packet that MQTT allows.
 const (
 	minPacketSize = 128
 	maxPacketSize = 256 * limits.MiB
@@ -26,7 +26,7 @@ const (
 // maxKeepalive is the longest keepalive that a CONNACK can carry.
 const maxKeepalive = math.MaxUint16 * time.Second
 
-// check returns the first problem of a Config that has its defaults. It reads no file.
+// check expects a Config that has its defaults, and reads no file.
 func (c Config) check() error {
 	if err := cmp.Or(c.checkValues(), c.checkAddresses(), c.checkLimits(), c.checkAuthentication(), c.checkProxies()); err != nil {
 		return err

@@ -31,8 +31,8 @@ func (c Config) clusterKeys() ([]string, error) {
 	return []string{secret.New()}, nil
 }
 
-// userKeyFile returns the path of the key that all nodes of this OS user share, and creates the file if it is missing.
-// The file is outside the data directories, so that a node whose directory is wiped can still join its peers.
+// userKeyFile returns the path of the key that this OS user's nodes share, and creates it if it is missing. It is outside
+// the data directories, so that a wiped node can still join its peers.
 func userKeyFile() (string, error) {
 	dir, err := os.UserConfigDir()
 	if err != nil {
@@ -49,8 +49,7 @@ func userKeyFile() (string, error) {
 	return path, err
 }
 
-// createSharedKey writes a new key to a temporary file, and hard-links that to path. If several nodes start at
-// once, the first link wins, and none of them can read a partly written key.
+// createSharedKey hard-links a finished file to path. Of nodes that start at once the first wins, and none reads half a key.
 func createSharedKey(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

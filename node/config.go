@@ -80,8 +80,7 @@ type Config struct {
 	// The leader's values decide, so give every node the same.
 	RetentionAge  time.Duration
 	RetentionSize int64
-	// MaxPacketSize is the largest MQTT packet or HTTP body accepted, in bytes. It
-	// defaults to 16 MiB.
+	// MaxPacketSize is the largest MQTT packet or HTTP body accepted, in bytes. It defaults to 16 MiB.
 	MaxPacketSize int
 	// MaxKeepalive is the longest keepalive that an MQTT 5 client may use, in whole
 	// seconds up to 65535. Earlier versions of MQTT cannot tell a client of this limit. It defaults to no limit.

@@ -108,7 +108,6 @@ func (n *Node) createLocalToken() (err error) {
 	return nil
 }
 
-// adminTokens returns the tokens that the API accepts now.
 func (n *Node) adminTokens() []string {
 	if n.localToken != nil {
 		return []string{n.localToken.Secret}
@@ -116,7 +115,6 @@ func (n *Node) adminTokens() []string {
 	return n.credentials.Load().adminTokens
 }
 
-// tokensAfterReload returns the tokens that are in the admin token file now, or none if the file is bad.
 func (n *Node) tokensAfterReload() []string {
 	tokens, _ := textfile.Load("admin-token-file", n.config.AdminTokenFile, secret.Parse)
 	return tokens

@@ -22,13 +22,11 @@ func (c Config) checksPasswords() bool {
 		slices.ContainsFunc(c.Hooks, func(h mqtt.HookLoadConfig) bool { return h.Hook.Provides(mqtt.OnConnectAuthenticate) })
 }
 
-// authenticatesClients reports whether the node has any way to authenticate an MQTT client.
 func (c Config) authenticatesClients() bool { return c.checksPasswords() || c.TLSClientCAFile != "" }
 
 const clusterKeyRemedy = `run "braidmq keygen cluster.key", copy that file to every node, and give --cluster-key-file cluster.key`
 
-// checkExposure refuses listeners that other machines could use without authentication. Its error names every
-// missing secret at once, and says how to create each.
+// checkExposure refuses listeners that other machines could use without authentication, and names them all at once.
 func (c Config) checkExposure() error {
 	open := map[service][]string{}
 	for _, p := range c.listenAddrs() {

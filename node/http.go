@@ -19,7 +19,6 @@ import (
 // httpShutdownGrace is how long a stopping node lets HTTP requests take to send their error responses.
 const httpShutdownGrace = time.Second
 
-// serveHTTP creates the HTTP API, and serves it on the listeners http and https until the node closes.
 func (n *Node) serveHTTP(limiters map[service]*accept.Limiter) {
 	c, logger := n.config, n.config.Logger
 	n.api = httpapi.New(httpapi.Config{
@@ -79,7 +78,6 @@ func (n *Node) serveHTTP(limiters map[service]*accept.Limiter) {
 	})
 }
 
-// plainHTTPRefusal is the response to a request that reaches the HTTPS port without TLS.
 const plainHTTPRefusal = "HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTPS: put https:// before its address.\n"
 
 // httpsListener replaces tls.NewListener, with which net/http would run all handshakes at once. Here they queue

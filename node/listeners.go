@@ -22,7 +22,7 @@ const (
 	peers
 )
 
-// listenAddr is one address to listen on. Its name is that of the listener's flag, and secure means that it uses TLS.
+// listenAddr is one address of a listener. name is the listener's flag, and secure means TLS.
 type listenAddr struct {
 	name, addr string
 	serves     service
@@ -33,7 +33,6 @@ func (p listenAddr) listenError(cause error) error {
 	return fmt.Errorf("%w: choose another address with --%s", cause, p.name)
 }
 
-// listenAddrs returns every address of every listener that is on.
 func (c Config) listenAddrs() (all []listenAddr) {
 	for _, p := range []listenAddr{
 		{name: "mqtt", addr: c.MQTT},
@@ -84,8 +83,8 @@ func (n *Node) listen(limiters map[service]*accept.Limiter) error {
 	return nil
 }
 
-// network returns the network to pass to Listen. With "tcp", a wildcard address binds its port for both IPv4 and
-// IPv6. So an address is limited to its own family if an address of the other family has the same port.
+// network limits an address to its own family if an address of the other family has the same port. With "tcp", a wildcard
+// address would bind the port for both IPv4 and IPv6.
 func (p listenAddr) network(all []listenAddr) string {
 	own, err := netip.ParseAddrPort(p.addr)
 	sharesPort := err == nil && own.Port() != 0 && slices.ContainsFunc(all, func(other listenAddr) bool {
@@ -119,8 +118,8 @@ func (n *Node) logListening(connections int) {
 	config.warnOfExposure()
 }
 
-// socketLimits says how many sockets each service may have. connections is the limit on connected MQTT clients.
-// It is below clients, to leave sockets for those that have not yet sent their CONNECT.
+// socketLimits holds each service's sockets. connections is below clients, to leave some for MQTT clients that have not yet
+// sent their CONNECT.
 type socketLimits struct{ clients, connections, admins, peers int }
 
 // socketLimits divides the process's limit on open files, so that no flood of connections leaves the store without any.

@@ -79,7 +79,6 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-// open starts the parts of the node in order. After an error, close undoes the steps that have succeeded.
 func (n *Node) open(h host.Host) error {
 	// The files of secrets are read first, so that a mistake in one leaves no data directory behind.
 	loaded, err := n.config.loadCredentials()
@@ -116,7 +115,7 @@ func (n *Node) open(h host.Host) error {
 	return nil
 }
 
-// openReplica opens the store and the replicator that fills it. It first sets config.Advertise, if that is empty.
+// openReplica opens the store and the replicator. It also gives config.Advertise its default.
 func (n *Node) openReplica(h host.Host, clusterKeys []string) (err error) {
 	c, hasEphemeralPort := &n.config, false
 	if c.Advertise == "" {

@@ -54,7 +54,6 @@ func Recover(ctx context.Context, config Config) (DataReport, error) {
 	return withStoppedNode(ctx, config, replication.Refound)
 }
 
-// withStoppedNode locks and verifies a data directory, calls change, and then reports on the directory.
 func withStoppedNode(ctx context.Context, config Config, change func(replication.Config, ident.Generation) error) (report DataReport, _ error) {
 	config, h := config.withDefaults(), host.From(ctx)
 	lock, err := datadir.ClaimExisting(h.FS, config.DataDir)

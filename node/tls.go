@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// reloadableTLS returns a configuration that gives each handshake the certificates of the latest reload. Without
-// a certificate file it returns Config.TLS, which may be nil.
+// reloadableTLS gives each handshake the certificates of the latest reload. Without a certificate file it returns
+// Config.TLS, which may be nil.
 func (n *Node) reloadableTLS(pick func(*credentials) *tls.Config) *tls.Config {
 	if n.config.TLSCertFile == "" {
 		return n.config.TLS
@@ -23,8 +23,8 @@ var legacyCipherSuites = []uint16{
 	tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256,
 }
 
-// mqttTLSFrom adds the settings of MQTTS and WSS to a copy of base. With the legacy suites on, a client that
-// also supports a better suite still gets that one, because crypto/tls chooses by its own order.
+// mqttTLSFrom adds the settings of MQTTS and WSS to a copy of base. crypto/tls chooses a suite by its own order, so a client
+// gets a legacy one only if it has no better.
 func (c Config) mqttTLSFrom(base *tls.Config, clientCAs *x509.CertPool) *tls.Config {
 	config := base.Clone()
 	// The handshake only asks for the client's certificate. The bridge verifies it.

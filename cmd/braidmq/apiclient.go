@@ -36,7 +36,7 @@ type apiClient struct {
 	cmd                           *cobra.Command
 	addr                          string
 	tokenFile, caFile, configFile string
-	// timeout bounds each request. Zero means defaultAPITimeout.
+	// timeout is defaultAPITimeout if it is zero.
 	timeout time.Duration
 
 	// prepare sets these from the flags.
@@ -44,7 +44,7 @@ type apiClient struct {
 	caller  api.Caller
 }
 
-// withAPI gives cmd the flags for reaching a node's HTTP API, and has it call run with a client that is ready for use.
+// withAPI gives cmd the flags for reaching a node, and has it call run with a prepared client.
 func withAPI(cmd *cobra.Command, run func(c *apiClient, args []string) error) *cobra.Command {
 	c := &apiClient{tokenFile: fromEnvironment(tokenFileFlag)}
 	cmd.Flags().Var(fileName(&c.tokenFile), tokenFileFlag, "the node's admin token, also read from BRAIDMQ_ADMIN_TOKEN_FILE; one that a node on this machine has made is found without it")
@@ -69,8 +69,7 @@ func (c *apiClient) attach(cmd *cobra.Command, run func(c *apiClient, args []str
 	return withJSON(cmd)
 }
 
-// fillFromConfig reads the address and the token file from the node's configuration file, unless a flag or an
-// environment variable has set them.
+// fillFromConfig takes from the node's configuration file what no flag or environment variable has set.
 func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 	if c.configFile == "" {
 		return nil
@@ -93,7 +92,6 @@ func (c *apiClient) fillFromConfig(flags *pflag.FlagSet) error {
 // firstAddress picks one of the addresses that a node listens on, any of which would do.
 func firstAddress(setting string) string { return cmp.Or(splitList(setting)...) }
 
-// prepare reads the token and the CA file, and builds the HTTP client.
 func (c *apiClient) prepare() (err error) {
 	tokens, tokensErr := textfile.Load(tokenFileFlag, c.tokenFile, secret.Parse)
 	c.caller.Token = cmp.Or(tokens...)
@@ -107,7 +105,6 @@ func (c *apiClient) prepare() (err error) {
 	return cmp.Or(err, tokensErr, rootsErr)
 }
 
-// baseURL turns the value of --http, which is a URL or a host:port, into a URL.
 func baseURL(scheme, addr string) (string, error) {
 	trimmed := strings.TrimSuffix(addr, "/")
 	if strings.Contains(addr, "://") {
@@ -128,7 +125,6 @@ func dialable(addr string) string {
 	return addr
 }
 
-// callAndReport sends a request and prints the answer.
 func callAndReport[T any](c *apiClient, method, path string, query url.Values, isValid func(T) bool, printText func(io.Writer, T)) error {
 	answer, err := call(c.cmd.Context(), c, method, path, query, isValid)
 	if err != nil {
@@ -137,8 +133,7 @@ func callAndReport[T any](c *apiClient, method, path string, query url.Values, i
 	return report(c.cmd, answer, printText)
 }
 
-// call sends a request and decodes the answer. isValid tells a node's answer from another program's
-// JSON, since many programs use the default HTTP port.
+// call decodes a node's answer. isValid tells that from another program's JSON, since many use the default HTTP port.
 func call[T any](ctx context.Context, c *apiClient, method, path string, query url.Values, isValid func(T) bool) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, defaultAPITimeout))
 	defer cancel()
@@ -149,8 +144,7 @@ func call[T any](ctx context.Context, c *apiClient, method, path string, query u
 	return answer, err
 }
 
-// explain turns the error of a request into a message that says what to do next. If the node refused because --force is
-// missing, explain also prints what forcing would cost.
+// explain turns a request's error into one that says what to do next, and prints what --force would cost.
 func (c *apiClient) explain(method string, err error) error {
 	refusal, refused := errors.AsType[*api.StatusError](err)
 	switch {
@@ -167,7 +161,6 @@ func (c *apiClient) explain(method string, err error) error {
 	return fmt.Errorf("%s; this needs a quorum, and braidmq status shows who is missing", quoteIfUnsafe(refusal.Body.Cause))
 }
 
-// explainNoAnswer is explain for a request that no node's API answered.
 func explainNoAnswer(addr string, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err // The URL would only clutter the message.

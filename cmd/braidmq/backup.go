@@ -67,7 +67,7 @@ func printBackup(w io.Writer, r backupReport) {
 	fmt.Fprintf(w, "backed up %s of cluster %s, up to position %d or later\nsha256 %s\n", humanize.IBytes(r.Bytes), r.Generation, r.Position, r.SHA256)
 }
 
-// fetchBackup copies a node's backup to a writer, and verifies its checksums on the way.
+// fetchBackup verifies the backup's checksums while it copies.
 func fetchBackup(c *apiClient, stale bool, to io.Writer) (backupReport, error) {
 	ctx := c.cmd.Context()
 	body, err := api.Open(ctx, c.caller, http.MethodGet, c.baseURL+"/v1/backup?stale="+strconv.FormatBool(stale))
@@ -96,7 +96,7 @@ func fetchBackup(c *apiClient, stale bool, to io.Writer) (backupReport, error) {
 	}, nil
 }
 
-// writeNewFile writes a temporary file, and renames it to path only once it is complete and synced. It refuses a path that exists.
+// writeNewFile gives a file its name only once it is complete and synced.
 func writeNewFile(path string, write func(io.Writer) error) error {
 	if _, err := os.Lstat(path); err == nil {
 		return fmt.Errorf("%s exists: choose another name", path)
@@ -113,13 +113,12 @@ func writeNewFile(path string, write func(io.Writer) error) error {
 	return errors.Join(err, os.Remove(partial.Name()))
 }
 
-// progressReader passes reads on until ctx ends, and prints once a second how much it has read. It prints whole lines,
-// which suit a job's log as well as a terminal.
+// progressReader reads until ctx ends, and prints its progress once a second, in whole lines that also suit a job's log.
 type progressReader struct {
 	ctx  context.Context
 	from io.Reader
 	to   io.Writer
-	// done and total count bytes. total is zero if it is not known.
+	// total is zero if the number of bytes is not known.
 	done, total int64
 	lastReport  time.Time
 }

@@ -17,7 +17,7 @@ import (
 
 type benchOptions struct {
 	mqttFlags
-	// given holds the flags' values. A value overrides a workload's default only if its flag was given.
+	// given holds the flags' values, of which only those that were set override a workload's defaults.
 	given bench.Spec
 	quiet bool
 }
@@ -111,7 +111,7 @@ func (b *benchOptions) run(cmd *cobra.Command, args []string) error {
 	return failure
 }
 
-// specs builds and checks the specs of all the named workloads, so that a mistake in the last is reported before the first runs.
+// specs checks all the workloads, so that a mistake in the last is reported before the first runs.
 func (b *benchOptions) specs(given func(flag string) bool, names []string) ([]bench.Spec, error) {
 	var workloads []bench.Workload
 	for _, name := range names {
@@ -134,7 +134,6 @@ func (b *benchOptions) specs(given func(flag string) bool, names []string) ([]be
 	return specs, nil
 }
 
-// spec returns a workload's defaults with the given flags applied.
 func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) bench.Spec {
 	s, g := w.Spec(), b.given
 	s.Clean, s.Topic = g.Clean, g.Topic
@@ -171,8 +170,7 @@ func (b *benchOptions) spec(given func(flag string) bool, w bench.Workload) benc
 	return s
 }
 
-// benchFailure returns an error for a result that must give exit status 1. Repeats at QoS 1 and loss at QoS 0 are no
-// failure, since MQTT allows them.
+// benchFailure allows repeats at QoS 1 and loss at QoS 0, as MQTT does.
 func benchFailure(r bench.Result) error {
 	switch {
 	case r.Lost > 0 && r.QoS > 0:
@@ -183,7 +181,6 @@ func benchFailure(r bench.Result) error {
 	return nil
 }
 
-// benchProgress returns a callback that prints one line for each progress report.
 func benchProgress(to io.Writer, w bench.Workload) func(bench.Progress) {
 	var before bench.Progress
 	return func(p bench.Progress) {

@@ -20,7 +20,7 @@ var flagChoices = map[string][]cobra.Completion{
 	"qos":            {"0", "1"},
 }
 
-// addCompletion sets up shell completion. It must be called after the commands have been added to root.
+// addCompletion must be called after the commands have been added to root.
 func addCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	completeFlags(root)
@@ -41,8 +41,7 @@ func addCompletion(root *cobra.Command) {
 	refuseUnknownCommands(cmd)
 }
 
-// completeFlags registers completions for the flags of cmd and its subcommands. It recognises files and directories by
-// the placeholder in a flag's help, so that help and completion cannot disagree.
+// completeFlags recognises files and directories by the placeholder in a flag's help, so the two cannot disagree.
 func completeFlags(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		var complete cobra.CompletionFunc
@@ -63,7 +62,6 @@ func completeFlags(cmd *cobra.Command) {
 	}
 }
 
-// completeFileFirst completes file names for a command's first argument, and nothing for the others.
 func completeFileFirst(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveDefault

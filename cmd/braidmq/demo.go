@@ -69,8 +69,8 @@ Ctrl-C ends the demo and deletes %s, which has the nodes' data and logs.
 `, port, first.MQTT, first.HTTP, quoteIfUnsafe(a.Data))
 }
 
-// demoNodeCommand is a hidden variant of serve for the demo and for tests. It reads the network and clock faults to
-// inject from its standard input. It exits when that input closes, so it cannot outlive its parent process.
+// demoNodeCommand is serve for the demo and for tests. It reads the network and clock faults to inject from its standard
+// input, and exits when that closes, so it cannot outlive its parent.
 func demoNodeCommand() *cobra.Command {
 	cmd := serveCommand()
 	cmd.Use, cmd.Hidden, cmd.GroupID = "node", true, ""

@@ -55,7 +55,6 @@ func isList(f *pflag.Flag) bool {
 	return own.accumulates || isSlice
 }
 
-// splitList splits text at commas and white space.
 func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 func addressList(to *[]string) flagValue {

@@ -23,7 +23,6 @@ const (
 	gcTuneInterval    = 100 * time.Millisecond
 )
 
-// gcPercent returns the GOGC for a heap, given its live bytes and the bytes that a collection scans.
 func gcPercent(live, scanned uint64) int {
 	garbage := max(minGarbageBytes, garbagePerScanned*scanned)
 	if garbage >= live {
@@ -33,8 +32,8 @@ func gcPercent(live, scanned uint64) int {
 	return (int(100*garbage/live)/step + 1) * step
 }
 
-// tuneGC adjusts GOGC to the heap until ctx ends. It does nothing if the GOGC variable is set. It lives here and not in
-// package node, because a program that embeds a node must control its own collector.
+// tuneGC adjusts GOGC until ctx ends. It is not in package node, because a program that embeds a node must control its own
+// collector.
 func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return

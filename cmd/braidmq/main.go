@@ -31,7 +31,6 @@ func main() {
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-// run executes one command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := rootCommand(stdout)
 	root.SetArgs(args)
@@ -94,12 +93,10 @@ func (b buildInfo) String() string {
 	return fmt.Sprintf("braidmq %s %s %s/%s", b.Version, b.Go, b.OS, b.Arch)
 }
 
-// lineBreaks matches a line break or a tab, with the spaces around it. It does not match plain spaces alone, which may
-// be part of a quoted name.
+// lineBreaks matches a line break or a tab with the spaces around it. Plain spaces may be part of a quoted name, and stay.
 var lineBreaks = regexp.MustCompile(` *[\t-\r\x{85}\p{Zl}\p{Zp}][\t-\r ]*`)
 
-// errorLine formats a failed command's error as one line. It adds advice to file system errors here, because any
-// command can meet those.
+// errorLine formats an error as one line. It adds advice to file system errors here, because any command can meet those.
 func errorLine(err error) string {
 	line := quoteIfUnsafe(lineBreaks.ReplaceAllString(strings.TrimSpace(err.Error()), " "))
 	switch _, isSocket := errors.AsType[*net.OpError](err); {
@@ -114,7 +111,7 @@ func errorLine(err error) string {
 
 var errInterrupted = errors.New("interrupted")
 
-// withGracePeriod returns a context that is cancelled with cause once the grace period has passed since ctx ended.
+// withGracePeriod returns a context that ends with cause, a grace period after ctx.
 func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (context.Context, context.CancelFunc) {
 	extended, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
@@ -126,8 +123,7 @@ func withGracePeriod(ctx context.Context, grace time.Duration, cause error) (con
 	}
 }
 
-// unlessCancelled runs work, which cannot be cancelled, and returns its error. If ctx ends first, it
-// returns onCancel and leaves work to end with the process.
+// unlessCancelled runs work that cannot be cancelled. If ctx ends first, it leaves work to end with the process.
 func unlessCancelled(ctx context.Context, onCancel error, work func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()

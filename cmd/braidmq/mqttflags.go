@@ -34,7 +34,6 @@ type mqttFlags struct {
 	recoveryWindow            time.Duration
 }
 
-// define adds the connection flags and --recovery-window to cmd.
 func (f *mqttFlags) define(cmd *cobra.Command) {
 	f.defineConnection(cmd)
 	f.recoveryWindow = time.Minute
@@ -58,7 +57,6 @@ func (f *mqttFlags) defineConnection(cmd *cobra.Command) {
 	flags.StringVarP(&f.password, "password", "P", "", "the `password` or JWT; also read from BRAIDMQ_PASSWORD, which other users of this machine cannot see")
 }
 
-// cluster builds the client's configuration from the flags and the environment.
 func (f *mqttFlags) cluster(cmd *cobra.Command) (client.Cluster, error) {
 	// An unset shell variable must not quietly mean another cluster, or no TLS.
 	switch given := cmd.Flags().Changed; {
@@ -92,7 +90,6 @@ func (f *mqttFlags) connectContext(ctx context.Context, cmd *cobra.Command) (con
 		fmt.Errorf("no node could be used within %s (is one running and ready, with this --mqtt address?): %s", firstConnectTimeout, strings.Join(f.nodes, ",")))
 }
 
-// firstConnectError returns the error to show when the first connection has failed with err.
 func firstConnectError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return errors.New("interrupted before any node could be used")
@@ -100,7 +97,6 @@ func firstConnectError(ctx context.Context, err error) error {
 	return err
 }
 
-// finishContext returns the context for flushing and closing, which goes on for finishTimeout after an interrupt.
 func finishContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return withGracePeriod(ctx, finishTimeout, fmt.Errorf("interrupted, and no node answered within %s", finishTimeout))
 }

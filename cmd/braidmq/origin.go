@@ -38,7 +38,7 @@ silent or have lost entries. Those that were sealed with nothing lost need --all
 	})
 }
 
-// urgency ranks origins by how soon they need an operator's attention. The lowest is the most urgent.
+// urgency is lowest for the origins that need an operator soonest.
 type urgency int
 
 const (

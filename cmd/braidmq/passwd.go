@@ -77,7 +77,7 @@ func (e *passwordEditor) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// change returns the edit that the flags ask for, as a function of the file's text.
+// change returns the edit that the flags ask for.
 func (e *passwordEditor) change(cmd *cobra.Command, args []string) (_ func(text string) (string, error), err error) {
 	switch {
 	case e.hashAll:
@@ -173,7 +173,7 @@ func editInPlace(path string, mayCreate bool, change func(text string) (string, 
 	return os.Remove(backup.Name())
 }
 
-// changeText returns the file's content before and after the change. It fails if a node would refuse the result.
+// changeText returns the content before and after the change. It fails if a node would refuse the result.
 func changeText(path string, mayCreate bool, change func(text string) (string, error)) (old []byte, text string, err error) {
 	if old, err = textfile.Read(path, limits.RulesFileBytes); err == nil || mayCreate && errors.Is(err, fs.ErrNotExist) {
 		text, err = textfile.Text(old)

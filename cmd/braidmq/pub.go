@@ -15,7 +15,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
 
-// publisher is the state of one run of pub.
 type publisher struct {
 	mqttFlags
 	input
@@ -72,8 +71,7 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	finishCtx, cancel := finishContext(ctx)
 	defer cancel()
 
-	// This Flush makes the connection. The Writer then knows the node's size limit, so a message that is too large is
-	// reported with its line number.
+	// This Flush connects. The Writer then knows the size limit, so a message that is too large is reported with its line.
 	connectCtx, cancelConnect := p.connectContext(ctx, cmd)
 	defer cancelConnect()
 	before, err := w.Flush(connectCtx)
@@ -89,8 +87,7 @@ func (p *publisher) run(cmd *cobra.Command, args []string) error {
 	if stopped != nil {
 		return fmt.Errorf("%w; %s", stopped, describePublished(taken, 0))
 	}
-	// Warn about skipped messages. If the producer name was used for other input before, this input would otherwise
-	// vanish silently.
+	// Without this warning, the input would vanish silently if the producer's name had been used for other input.
 	if p.firstSeq != 0 && p.firstSeq <= before && taken > 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "braidmq: passed over %d of %s, since producer %q had got to number %d\n",
 			min(before-p.firstSeq+1, uint64(taken)), english.Plural(taken, "message", ""), p.producer, before)
@@ -167,7 +164,6 @@ func (p *publisher) writeOne(ctx context.Context, w *client.Writer, next payload
 	return w.Write(ctx, m)
 }
 
-// describePublished says how much of the input was published by a run that failed.
 func describePublished(published, inDoubt int) string {
 	text := "nothing is published"
 	switch {

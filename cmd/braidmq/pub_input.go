@@ -18,7 +18,6 @@ const maxPayload = 256 * limits.MiB
 
 var errTooLarge = errors.New("it is over 256 MiB, which MQTT cannot carry")
 
-// input is where pub's messages come from.
 type input struct {
 	arguments []string
 	file      string
@@ -43,7 +42,7 @@ func (p payload) where() string {
 	return fmt.Sprintf("%s %d", p.source, p.number)
 }
 
-// open reads --file. It runs before pub connects, so that a wrong name is reported even if no node is reachable.
+// open reads --file before pub connects, so that a wrong name is reported even if no node is reachable.
 func (in *input) open() (err error) {
 	if in.file == "" {
 		return nil
@@ -99,8 +98,6 @@ func (in *input) all(yield func(payload) bool) {
 	}
 }
 
-// lines yields each line of the standard input without its line feed. Unless in.exact is set, it also strips a trailing
-// carriage return and a byte-order mark, and skips blank lines.
 func (in *input) lines(yield func(payload) bool) {
 	scanner := bufio.NewScanner(in.stdin)
 	scanner.Buffer(make([]byte, 64*limits.KiB), maxPayload)

@@ -17,7 +17,6 @@ import (
 
 const jsonFlag = "json"
 
-// withJSON adds the --json flag, which report obeys.
 func withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Bool(jsonFlag, false, "print JSON")
 	return cmd
@@ -28,8 +27,7 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return wanted
 }
 
-// report prints a command's result, as JSON or as text. printText need not check its writes, since
-// the buffer keeps the first error.
+// report prints a result as JSON or as text. printText need not check its writes, since the buffer keeps the first error.
 func report[T any](cmd *cobra.Command, result T, printText func(io.Writer, T)) error {
 	if wantsJSON(cmd) {
 		return printJSON(cmd.OutOrStdout(), result)
@@ -46,16 +44,13 @@ func printIf(w io.Writer, applies bool, format string, args ...any) {
 	}
 }
 
-// newTable returns a writer that aligns tab-separated cells when it is flushed.
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
-// newLogger returns a logger that writes to the command's standard error.
 func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
-// printJSON writes value as one line of JSON. It also escapes the characters that JSON allows but a terminal would
-// interpret, such as U+009B.
+// printJSON writes one line. It also escapes what JSON allows but a terminal would interpret, such as U+009B.
 func printJSON[T any](w io.Writer, value T) error {
 	var encoded, line strings.Builder
 	encoder := json.NewEncoder(&encoded)
@@ -77,7 +72,7 @@ func printJSON[T any](w io.Writer, value T) error {
 	return err
 }
 
-// quoteIfUnsafe quotes text that could break a line or control a terminal, and returns other text unchanged.
+// quoteIfUnsafe quotes text that could break a line or control a terminal.
 func quoteIfUnsafe(text string) string {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) && r != '\t' }) {
 		return strconv.QuoteToGraphic(text)
@@ -85,7 +80,7 @@ func quoteIfUnsafe(text string) string {
 	return text
 }
 
-// quoteCell is quoteIfUnsafe for a table's cell. It also quotes text that would not read as one word.
+// quoteCell also quotes text that would not read as one word in a table.
 func quoteCell(text string) string {
 	if quoted := strconv.Quote(text); text == "" || strings.Contains(text, " ") || len(quoted) > len(text)+len(`""`) {
 		return quoted

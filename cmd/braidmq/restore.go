@@ -104,7 +104,6 @@ func recoverCommand() *cobra.Command {
 	return withJSON(cmd)
 }
 
-// recoveryReport describes the node's data before the command and, if it was recovered, afterwards.
 type recoveryReport struct {
 	node.DataReport
 	Recovered *node.DataReport `json:"recovered,omitempty"`
@@ -118,7 +117,7 @@ func printRecovery(w io.Writer, r recoveryReport) {
 	}
 }
 
-// offlineConfig adds --data to a command that works on a stopped node, and returns the configuration that the flag fills.
+// offlineConfig adds --data to a command that works on a stopped node.
 func offlineConfig(cmd *cobra.Command) *node.Config {
 	config := &node.Config{DataDir: cmp.Or(fromEnvironment("data"), node.Defaults().DataDir)}
 	cmd.Flags().Var(directory(&config.DataDir), "data", "the node's data directory, also read from BRAIDMQ_DATA")

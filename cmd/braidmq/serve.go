@@ -61,7 +61,6 @@ SIGHUP reads passwords, ACLs, certificates, JWT keys and the admin token again.`
 	return cmd
 }
 
-// reloadUntilStopped reloads the node at each SIGHUP, and returns the node's error once it has stopped.
 func reloadUntilStopped(n *node.Node, hangups <-chan os.Signal) error {
 	stopped := make(chan error, 1)
 	go func() { stopped <- n.Wait() }()

@@ -112,7 +112,6 @@ func sessionShowCommand() *cobra.Command {
 	})
 }
 
-// printSession prints a session's details, and omits the rows that do not apply.
 func printSession(w io.Writer, s api.Session) {
 	table := newTable(w)
 	defer table.Flush()

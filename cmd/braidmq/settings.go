@@ -24,7 +24,6 @@ func variableOf(flag string) string {
 	return "BRAIDMQ_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// fromEnvironment returns the value of the environment variable that stands for one of serve's flags.
 func fromEnvironment(flag string) string { return strings.TrimSpace(os.Getenv(variableOf(flag))) }
 
 // fillFlags gives each flag that was not set its value from the environment or,
@@ -135,7 +134,6 @@ func textOf(value *yaml.Node, mayBeList bool) (text string, _ error) {
 	return strings.TrimSpace(strings.Join(items, ",")), nil
 }
 
-// settingInFile returns the value that a configuration file has for one of serve's flags, or "" if it has none.
 func settingInFile(settings []*yaml.Node, flag string) (string, error) {
 	for i := 0; i < len(settings); i += 2 {
 		if key := settings[i]; key.Value == flag {

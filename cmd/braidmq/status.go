@@ -62,7 +62,7 @@ func printStatus(w io.Writer, s api.Status) {
 	}
 }
 
-// printRules prints the rules level. A node whose release is too old to report one gets no row.
+// printRules prints nothing for a node whose release is too old to report its level.
 func printRules(w io.Writer, r api.Rules) {
 	switch {
 	case len(r.HeldBy) > 0:
@@ -81,7 +81,6 @@ func printOriginLog(w io.Writer, l api.OriginLog) {
 	printIf(w, l.Lost > 0, "gaps\t%d entries; see braidmq origin list\n", l.Lost)
 }
 
-// printRetention prints the log's size and limits, and the other rows only if they are not zero.
 func printRetention(w io.Writer, r api.Retention) {
 	age := time.Duration(r.AgeSeconds * float64(time.Second))
 	fmt.Fprintf(w, "log\t%s, kept up to %s or %s\n", humanize.IBytes(r.LogBytes), humanize.IBytes(r.SizeBytes), age)

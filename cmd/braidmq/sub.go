@@ -80,16 +80,14 @@ func (s *subscriber) run(cmd *cobra.Command, args []string) error {
 	connectCtx, cancelConnect := s.connectContext(ctx, cmd)
 	defer cancelConnect()
 	r, err := client.NewReader(connectCtx, s.config)
-	// Only this code means that the token was refused. After other refusals, such as a wrong password or an ACL denial,
-	// the token is still good.
+	// Only this code means that the token was refused, and not the password or the filter.
 	if refusal, ok := errors.AsType[*client.RefusedError](err); ok && s.resumed && refusal.Code == packets.SubackImplementationspecificerror {
 		return fmt.Errorf("cannot carry on from %s (--reset starts anew): %w", s.tokenFile, err)
 	} else if err != nil {
 		return firstConnectError(ctx, err)
 	}
 	if s.keepsPlace() {
-		// With SIGPIPE caught, a write to a pipe that has no reader returns an error instead of killing the process.
-		// sub can then close its session and say why it ends.
+		// With SIGPIPE caught, a write to a pipe without a reader fails, so sub can close its session and say why it ends.
 		broken := make(chan os.Signal, 1)
 		signal.Notify(broken, syscall.SIGPIPE)
 		defer signal.Stop(broken)
@@ -128,13 +126,11 @@ func (s *subscriber) parse(cmd *cobra.Command, args []string) (err error) {
 	return err
 }
 
-// keepsPlace reports whether a later run carries on from this one.
 func (s *subscriber) keepsPlace() bool {
 	return s.tokenFile != "" || s.config.Session != "" || s.config.Group != ""
 }
 
-// printAll prints messages and saves the place after each batch. It returns nil after --count messages or an interrupt.
-// It saves with finishCtx, so an interrupt does not cancel that.
+// printAll returns nil after --count messages or an interrupt. It saves the place with finishCtx, which outlasts that.
 func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *client.Reader) (err error) {
 	ctx := cmd.Context()
 	s.printer.open(cmd.OutOrStdout())
@@ -170,7 +166,6 @@ func (s *subscriber) printAll(finishCtx context.Context, cmd *cobra.Command, r *
 	return nil
 }
 
-// savePlace records that the next run starts after batch.
 func (s *subscriber) savePlace(ctx context.Context, r *client.Reader, batch []*client.Delivery, stderr io.Writer) error {
 	if err := s.tokenFile.save(batch[len(batch)-1].Token); err != nil {
 		return err
@@ -182,11 +177,9 @@ func (s *subscriber) savePlace(ctx context.Context, r *client.Reader, batch []*c
 	return err
 }
 
-// tokenFile names the file in which sub keeps its place, as a token that --from accepts. With an empty name, load and
-// save do nothing.
+// tokenFile names the file in which sub keeps its place, as a token that --from accepts. It may be empty, for none.
 type tokenFile string
 
-// load returns the saved token, or "" if there is none yet.
 func (name tokenFile) load() (string, error) {
 	if name == "" {
 		return "", nil

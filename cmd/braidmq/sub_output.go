@@ -21,13 +21,11 @@ const maxBatchSize = 1024
 // destination is what sub prints to: a terminal, a file or a pipe. They differ in when a printed message is safe from
 // being lost. sub saves its place past a message only after that.
 type destination interface {
-	// batchSize returns the most messages that the next call of deliver should get.
 	batchSize() int
 	// deliver prints a batch, and returns nil once all of it is safe.
 	deliver(ctx context.Context, batch []*client.Delivery) error
 }
 
-// outputFile is the part of an *os.File that a destination uses.
 type outputFile interface {
 	io.WriteSeeker
 	syscall.Conn
@@ -35,7 +33,7 @@ type outputFile interface {
 	Sync() error
 }
 
-// destinationOf returns the destination that suits w. out must print to w.
+// destinationOf expects out to print to w.
 func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 	f, ok := w.(outputFile)
 	if !ok {
@@ -57,20 +55,17 @@ func destinationOf(w io.Writer, out *messagePrinter) (destination, error) {
 	return plainOutput{out: out}, nil
 }
 
-// interruptTimeout is how long an interrupted sub waits for the reader of its output.
 const interruptTimeout = 2 * time.Second
 
-// deliver passes a batch to a destination. Once ctx has ended, it waits interruptTimeout more and then abandons the
-// write, since a write to a full pipe cannot be cancelled.
+// deliver abandons the write interruptTimeout after ctx has ended, since a write to a full pipe cannot be cancelled.
 func deliver(ctx context.Context, to destination, batch []*client.Delivery) error {
 	graceCtx, cancel := withGracePeriod(ctx, interruptTimeout, errReaderStopped)
 	defer cancel()
 	return unlessCancelled(graceCtx, errReaderStopped, func() error { return to.deliver(graceCtx, batch) })
 }
 
-// plainOutput is the destination for anything but a pipe. If file is set, each batch is synced, so that a power loss
-// cannot keep sub's place and lose the messages. Otherwise a message is safe once it is written, which suits a terminal
-// and a run that keeps no place.
+// plainOutput is the destination for anything but a pipe. If file is set, each batch is synced, so that a power loss cannot
+// keep sub's place and lose the messages. Otherwise a message is safe once it is written.
 type plainOutput struct {
 	out  *messagePrinter
 	file outputFile
@@ -113,7 +108,6 @@ func endLastLine(f outputFile, raw syscall.RawConn, size int64) error {
 	return err
 }
 
-// messagePrinter formats messages for sub's output.
 type messagePrinter struct {
 	json, verbose bool
 	to            *bufio.Writer
@@ -129,7 +123,7 @@ func (o *messagePrinter) open(w io.Writer) {
 	}
 }
 
-// print writes and flushes a batch. It ignores the errors of single writes, because Flush returns them too.
+// print ignores the errors of single writes, because Flush returns them too.
 func (o *messagePrinter) print(batch []*client.Delivery) error {
 	for _, d := range batch {
 		if o.json {

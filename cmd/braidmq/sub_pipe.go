@@ -26,7 +26,7 @@ type pipeOutput struct {
 	out      *messagePrinter
 	raw      syscall.RawConn
 	isSocket bool
-	// size is the size of the next batch. It adapts to the reader's speed.
+	// size is that of the next batch, and adapts to the reader's speed.
 	size int
 }
 
@@ -54,7 +54,6 @@ func (p *pipeOutput) deliver(ctx context.Context, batch []*client.Delivery) erro
 	return nil
 }
 
-// resize sets the size of the next batch from the time that the reader took for the last one.
 func (p *pipeOutput) resize(messages int, took time.Duration) {
 	switch {
 	case took > pipeBatchTime:
@@ -98,7 +97,7 @@ func (p *pipeOutput) awaitRead(ctx context.Context) error {
 
 // pipeState is what the writing end of a pipe can see.
 type pipeState struct {
-	// unread is the number of bytes that the pipe holds.
+	// unread counts the bytes in the pipe.
 	unread int
 	// closed means that the reader has closed its end. discarded means that the system may then have dropped the unread
 	// bytes, so an unread of zero does not prove that they were read.

@@ -61,7 +61,7 @@ func addHelp(root *cobra.Command) {
 	}
 }
 
-// subcommand returns the subcommand of that name, which must exist.
+// subcommand panics if parent has none of that name.
 func subcommand(parent *cobra.Command, name string) *cobra.Command {
 	children := parent.Commands()
 	return children[slices.IndexFunc(children, func(cmd *cobra.Command) bool { return cmd.Name() == name })]
@@ -75,7 +75,6 @@ func noArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// oneArg requires exactly one argument. Its error takes the argument's name from the command's Use.
 func oneArg(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 || args[0] == "" {
 		_, name, _ := strings.Cut(cmd.Use, " ")
@@ -92,7 +91,6 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 }
 
-// explainFlagError adds suggestions to an error about a flag.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	// The flag may be correct, and belong to a subcommand whose name is mistyped.
 	if before := cmd.Flags().Args(); cmd.HasAvailableSubCommands() && len(before) > 0 {
@@ -108,8 +106,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return usageError(cmd, err)
 }
 
-// similarFlags returns the flags whose names are close to typed. It wraps the flags in dummy commands, since cobra
-// computes suggestions only for commands.
+// similarFlags wraps the flags in dummy commands, since cobra computes suggestions only for commands.
 func similarFlags(cmd *cobra.Command, typed string) []string {
 	// Allow fewer typos in a short name, which would otherwise match too many flags.
 	flags := cobra.Command{SuggestionsMinimumDistance: min(maxTypoDistance, len(typed)/3)}
@@ -127,8 +124,8 @@ func didYouMean(names []string) string {
 	return ": did you mean " + english.WordSeries(slices.Compact(names), "or") + "?"
 }
 
-// refuseRepeats fails if the command line gives two different values to a flag that holds one. By default pflag would
-// silently keep the last. The error shows neither value, since they may be secrets.
+// refuseRepeats fails if a flag that holds one value is given two, of which pflag would silently keep the last. The error
+// shows neither, since they may be secrets.
 func refuseRepeats(cmd *cobra.Command, commandLine []string) error {
 	if cmd.DisableFlagParsing {
 		return nil

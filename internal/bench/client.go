@@ -27,7 +27,7 @@ type Target struct {
 const (
 	// failoverTimeout is how long a client of [Pause] waits for a node before it tries the next.
 	failoverTimeout = 2 * time.Second
-	// redialInterval keeps clients from spinning while no node accepts them.
+	// redialInterval keeps clients from spinning while no node is up.
 	redialInterval = 10 * time.Millisecond
 )
 
@@ -116,7 +116,7 @@ func (t Target) dial(ctx context.Context, e endpoint.Endpoint) (socket net.Conn,
 	return socket, err
 }
 
-// read reads from the socket once. Only the clients of [Pause] fail over, so only they pay for a deadline.
+// read pays for a deadline only in [Pause], whose clients fail over.
 func (c *client) read() error {
 	if c.run.Workload == Pause {
 		_ = c.socket.SetReadDeadline(time.Now().Add(failoverTimeout))
@@ -124,8 +124,7 @@ func (c *client) read() error {
 	return c.fill()
 }
 
-// failOver handles a connection's error. In the [Pause] workload it tries the nodes in turn until one accepts the
-// client. In the others, and after a protocol error, it returns the error.
+// failOver tries the nodes in turn in [Pause]. In other workloads, and after a protocol error, it returns the error.
 func (c *client) failOver(ctx context.Context, cause error) error {
 	if c.run.Workload != Pause || errors.Is(cause, errMalformed) || errors.Is(cause, errUnexpectedMessage) {
 		return fmt.Errorf("client %s on %s: %w", c.id, c.address, cause)
@@ -141,7 +140,7 @@ func (c *client) failOver(ctx context.Context, cause error) error {
 	return context.Cause(ctx)
 }
 
-// removeSessions deletes each subscriber's persistent session by connecting with a clean one. It returns how many remain.
+// removeSessions deletes each persistent session by connecting with a clean one.
 func (r *run) removeSessions(ctx context.Context) (left int) {
 	r.phase.Store(Cleaning)
 	ctx, cancel := context.WithTimeout(ctx, r.Cleanup)

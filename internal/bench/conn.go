@@ -35,7 +35,7 @@ type conn struct {
 	close            func()
 }
 
-// newConn wraps a socket, and closes it when ctx ends. That unblocks a read, so reads need no deadline.
+// newConn closes the socket when ctx ends. That unblocks a read, so reads need no deadline.
 func newConn(ctx context.Context, socket net.Conn, address string) *conn {
 	disconnect := sync.OnceFunc(func() {
 		_ = socket.SetWriteDeadline(time.Now().Add(disconnectTimeout))
@@ -71,7 +71,7 @@ func (c *conn) fill() error {
 	return err
 }
 
-// next returns the next packet in the buffer. ok is false if no whole packet is there.
+// next reports whether the buffer has a whole packet, and returns it.
 func (c *conn) next() (_ packet, ok bool, _ error) {
 	p, size, err := cutPacket(c.in[c.start:c.end])
 	if err != nil || size > c.end-c.start {
@@ -162,8 +162,7 @@ func (c *conn) subscribe(filter string, qos int) error {
 	return nil
 }
 
-// disconnectAndWait sends DISCONNECT, and waits for the broker to close its end. By then the broker knows that the
-// client is offline.
+// disconnectAndWait waits for the broker to close its end, by when the broker knows that the client is offline.
 func (c *conn) disconnectAndWait() {
 	_ = c.socket.SetDeadline(time.Now().Add(disconnectTimeout))
 	if c.write([]byte{typeDisconnect, 0}) == nil {

@@ -7,7 +7,6 @@ import (
 	"time"
 )
 
-// cpuTime returns the user and system CPU time that this process has used.
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // This fails only for a bad argument.

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// cpuTime returns the user and system CPU time that this process has used.
 func cpuTime() time.Duration {
 	var created, exited, kernel, user windows.Filetime
 	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user) // This fails only for a bad handle.

@@ -18,8 +18,7 @@ const (
 	// Neither affects the result, which is timed to the last delivery.
 	silenceCheckInterval = 50 * time.Millisecond
 	drainCheckInterval   = 2 * time.Millisecond
-	// A drain may take Duration plus drainTimeouts times the silence timeout.
-	drainTimeouts = 3
+	drainTimeouts        = 3
 )
 
 // flow runs a workload in which messages go from publishers to subscribers. It connects the clients, publishes, waits
@@ -124,7 +123,7 @@ func (f *flow) runBacklog(ctx context.Context, result *Result) error {
 	})
 }
 
-// connect connects the subscribers and then the publishers, so that every subscription exists before the first publish.
+// connect begins with the subscribers, so that every subscription exists before the first publish.
 func (f *flow) connect(ctx context.Context) error {
 	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
 		f.forEach(len(clients), func(i int) bool {
@@ -145,7 +144,7 @@ func (f *flow) startSubscribers(ctx context.Context) {
 	}
 }
 
-// publish runs the publishers until they have all finished. It fails the run if the broker stays silent for too long.
+// publish fails the run if the broker stays silent for too long.
 func (f *flow) publish(ctx context.Context) error {
 	f.phase.Store(Publishing)
 	began, finished := f.now(), make(chan struct{}, len(f.pubs))
@@ -178,8 +177,7 @@ func (f *flow) publish(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// drain waits until every published message is delivered, the broker falls silent or time runs out. It returns the time
-// of the last delivery.
+// drain waits until everything is delivered, the broker falls silent or time runs out. last is the last delivery's time.
 func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 	f.phase.Store(Draining)
 	owed, began := f.published.Load()*uint64(len(f.pubs[0].streams)), f.now()

@@ -68,7 +68,6 @@ func (h *histogram) quantile(q float64) time.Duration {
 	return 0
 }
 
-// percentiles returns nil if h is empty.
 func (h *histogram) percentiles() *Percentiles {
 	if h.count == 0 {
 		return nil

@@ -20,7 +20,7 @@ const (
 
 const (
 	flagDup = 0x08
-	// packetIDs is the number of valid packet ids. Zero is not one.
+	// packetIDs counts the valid ids, which start at 1.
 	packetIDs = math.MaxUint16
 )
 
@@ -76,7 +76,7 @@ func appendText(b []byte, text string) []byte {
 	return append(binary.BigEndian.AppendUint16(b, uint16(len(text))), text...)
 }
 
-// connectPacket encodes a CONNECT. It asks for the longest keepalive, since some brokers refuse a keepalive of zero.
+// connectPacket asks for the longest keepalive, since some brokers refuse a keepalive of zero.
 func connectPacket(id string, clean bool, user, password string) []byte {
 	const level, flagsAt = 4, 7
 	body := appendText(append(appendText(nil, "MQTT"), level, 0, 0xff, 0xff), id)

@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	// maxWriteBytes is the size at which a publisher stops adding messages to one write.
 	maxWriteBytes = 64 * limits.KiB
 	// If nothing is delivered for the silence timeout divided by stallTimeoutDivisor, a publisher that waits for its
 	// subscribers assumes that the broker has dropped the messages, and goes on.
@@ -85,7 +84,7 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	return context.Cause(ctx)
 }
 
-// send writes the messages that are due and within the limits, in one write.
+// send puts all that is due and within the limits in one write.
 func (p *publisher) send(now time.Duration) error {
 	from, to := p.sent, min(p.quota, p.allowed)
 	if p.run.QoS > 0 {
@@ -138,8 +137,7 @@ func (p *publisher) readAcks() error {
 	}
 }
 
-// raiseAllowed moves allowed forward if the slowest subscriber is within half of Ahead, and reports whether it did.
-// Waiting for half keeps the writes large.
+// raiseAllowed succeeds once the slowest subscriber is within half of Ahead. Waiting for half keeps the writes large.
 func (p *publisher) raiseAllowed() bool {
 	slowest, ahead := p.sent, uint64(p.run.Ahead)
 	for _, st := range p.streams {

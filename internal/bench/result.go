@@ -3,9 +3,8 @@ package bench
 // Result is what one run measured. docs/bench.md describes each field.
 type Result struct {
 	Spec
-	// Seconds is the duration of the timed part of the run.
-	Seconds float64 `json:"seconds"`
-	// PerSecond is Operations divided by Seconds.
+	// Seconds is the length of the timed part, and PerSecond is Operations divided by that.
+	Seconds   float64 `json:"seconds"`
 	PerSecond float64 `json:"per_second"`
 
 	Published    uint64 `json:"published"`

@@ -76,7 +76,6 @@ func (r *run) loginRefused(err error) bool {
 	return r.connected.Load() == 0 && (errors.Is(err, badCredentials) || errors.Is(err, notAuthorized))
 }
 
-// now returns the time since the run began, on the monotonic clock.
 func (r *run) now() time.Duration { return time.Since(r.began) }
 
 // clientPrefix is short enough to keep client ids within the 23 letters and digits that every broker must accept.
@@ -84,7 +83,6 @@ func (r *run) clientPrefix() string { return "bench" + r.name }
 
 func (r *run) topic(level any) string { return fmt.Sprintf("%s/%s/%v", r.Topic, r.name, level) }
 
-// reportProgress calls the observer's Progress once a second, until stop is called.
 func (r *run) reportProgress() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var reporter sync.WaitGroup
@@ -99,8 +97,7 @@ func (r *run) reportProgress() (stop func()) {
 	}
 }
 
-// timed runs the measured part of a workload, and records its duration and CPU time. The duration ends at the time that
-// work returns, which is that of its last operation.
+// timed records the duration and CPU time of work. The duration ends at the time of its last operation.
 func (r *run) timed(result *Result, work func() (last time.Duration, _ error)) error {
 	if r.observer.Began != nil {
 		r.observer.Began()
@@ -130,7 +127,7 @@ func (r *run) forEach(n int, do func(i int) bool) {
 	workers.Wait()
 }
 
-// measureConnects runs the [Connect] workload. Its clients stay connected until the last has subscribed.
+// measureConnects runs [Connect], whose clients stay connected until the last has subscribed.
 func (r *run) measureConnects(ctx context.Context, result *Result) error {
 	var (
 		mu      sync.Mutex

@@ -55,7 +55,6 @@ func (s *seqSet) firstMissing() uint64 {
 	return s.next
 }
 
-// countIn counts the numbers of s that lie in a span.
 func (s *seqSet) countIn(of span) uint64 {
 	to := min(of.to, s.next)
 	if to <= of.from {

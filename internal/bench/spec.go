@@ -61,7 +61,7 @@ type Spec struct {
 	Window int `json:"window"`
 	// Ahead bounds how far a publisher gets ahead of its slowest subscriber. Zero is no bound.
 	Ahead int `json:"ahead"`
-	// Size is the size of each payload, in bytes.
+	// Size is that of each payload, in bytes.
 	Size int `json:"size"`
 	QoS  int `json:"qos"`
 	// Clean gives the subscribers sessions that end with their connections.
@@ -101,8 +101,7 @@ func (w Workload) Spec() Spec {
 	case Latency:
 		s.Clients, s.Window, s.Rate = 1, 1024, 1000
 	case Connect:
-		// A higher concurrency would overflow a listen queue of 100, such as Mosquitto's, and so measure TCP's
-		// one-second retry.
+		// More at a time would overflow a listen queue of 100, such as Mosquitto's, and measure TCP's one-second retry.
 		s.Clients, s.Concurrency, s.Duration = 5000, 100, 10*time.Second
 	case Pause:
 		s.Clients, s.Window, s.Rate, s.Duration = 3, 1, 300, 20*time.Second

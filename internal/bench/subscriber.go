@@ -33,7 +33,7 @@ type subscriber struct {
 	last atomic.Int64
 }
 
-// receive handles deliveries until the connection fails, and so always returns an error. That is expected once ctx has ended.
+// receive always ends with an error, which is expected once ctx has ended.
 func (s *subscriber) receive(ctx context.Context) error {
 	for {
 		err := s.handlePackets()
@@ -48,7 +48,7 @@ func (s *subscriber) receive(ctx context.Context) error {
 	}
 }
 
-// handlePackets handles all the packets in the buffer. It reads the clock once, and sends all their PUBACKs in one write.
+// handlePackets reads the clock once for all the packets in the buffer, and sends their PUBACKs in one write.
 func (s *subscriber) handlePackets() error {
 	now := s.run.now()
 	s.acks, s.advanced = s.acks[:0], s.advanced[:0]
@@ -69,7 +69,7 @@ func (s *subscriber) handlePackets() error {
 	return err
 }
 
-// countDeliveries records each PUBLISH in the buffer, and queues its PUBACK. It returns how many were not repeats.
+// countDeliveries queues the PUBACKs, and returns how many deliveries were not repeats.
 func (s *subscriber) countDeliveries(now time.Duration) (delivered uint64, _ error) {
 	for {
 		p, ok, err := s.next()

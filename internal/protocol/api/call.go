@@ -45,7 +45,7 @@ func Call[T any](ctx context.Context, caller Caller, method, url string) (answer
 	return answer, nil
 }
 
-// Open is like Call, but returns the answer's body undecoded. The caller closes it.
+// Open is Call without the decoding. The caller closes the body.
 func Open(ctx context.Context, caller Caller, method, url string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {

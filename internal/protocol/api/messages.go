@@ -18,7 +18,7 @@ type Receipt struct {
 // History is the answer of /v1/history.
 type History struct {
 	Messages []Message `json:"messages"`
-	// Next is the parameter from for the next page. It is empty on the last page.
+	// Next is the parameter from for the next page, if there is one.
 	Next string `json:"next,omitempty"`
 	// Token resumes after the page, even an empty one.
 	Token string `json:"token"`
@@ -49,7 +49,7 @@ type Event struct {
 // Topics is the answer of /v1/topics.
 type Topics struct {
 	Topics []Topic `json:"topics"`
-	// Next is the parameter after for the next page. It is empty on the last page.
+	// Next is the parameter after for the next page, if there is one.
 	Next string `json:"next,omitempty"`
 }
 

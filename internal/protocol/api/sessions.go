@@ -16,7 +16,7 @@ const (
 // Sessions is the answer of /v1/sessions.
 type Sessions struct {
 	Sessions []SessionSummary `json:"sessions"`
-	// Next is the parameter after for the next page. It is empty on the last page.
+	// Next is the parameter after for the next page, if there is one.
 	Next string `json:"next,omitempty"`
 }
 
@@ -73,7 +73,7 @@ type Will struct {
 // Groups is the answer of /v1/groups.
 type Groups struct {
 	Groups []GroupSummary `json:"groups"`
-	// Next is the parameter after for the next page. It is empty on the last page.
+	// Next is the parameter after for the next page, if there is one.
 	Next string `json:"next,omitempty"`
 }
 

@@ -119,8 +119,7 @@ func Read(r io.Reader, use func(m Manifest, store io.Reader) error) (m Manifest,
 	})
 }
 
-// truncationReader marks an unexpected end of the archive as ErrDamaged, so that the error blames the backup
-// whichever code was reading it.
+// truncationReader marks an unexpected end as ErrDamaged, so that the error blames the backup whichever code was reading.
 type truncationReader struct{ io.Reader }
 
 func (t truncationReader) Read(p []byte) (int, error) {

@@ -54,8 +54,7 @@ func parse(text string, secure bool) (Endpoint, error) {
 	return Endpoint{}, fmt.Errorf("node %.80q: want host:port, mqtt://host:port or mqtts://host:port", text)
 }
 
-// hasHost reports whether u names one host. Package url also accepts an IPv6 address without brackets, and a
-// list of nodes.
+// hasHost refuses an IPv6 address without brackets and a list of nodes, both of which package url accepts.
 func hasHost(u *url.URL) bool {
 	return u.Hostname() != "" && (u.Host[0] == '[' || !strings.ContainsAny(u.Hostname(), ":,"))
 }

@@ -19,7 +19,7 @@ const tokenNeeded = "send this node's admin token in the header Authorization: B
 
 var errRevoked = errors.New("the admin token has been revoked")
 
-// authorize checks the request's token, and returns a context that ends if the token is revoked.
+// authorize returns a context that ends if the request's token is revoked.
 func (a *API) authorize(w http.ResponseWriter, r *http.Request, route routeKind) (context.Context, error) {
 	token := bearerToken(r)
 	untilRevoked, needed := a.tokens.find(token)
@@ -60,13 +60,12 @@ type adminTokens struct {
 	valid map[[sha256.Size]byte]tokenContext
 }
 
-// tokenContext is a context that ends when its token is revoked.
 type tokenContext struct {
 	ctx    context.Context
 	revoke context.CancelCauseFunc
 }
 
-// find returns the token's context, or nil if the token is not valid. needed is false if the API has no tokens.
+// find returns nil for a token that is not valid. needed is false if the API has no tokens.
 func (t *adminTokens) find(token string) (_ context.Context, needed bool) {
 	sum := sha256.Sum256([]byte(token))
 	t.mu.Lock()
@@ -108,9 +107,8 @@ func (a *API) reload(w http.ResponseWriter, r *request) error {
 	return reply(w, answer)
 }
 
-// isTokenAfterReload reports whether a reload would make the token valid. An operator who has just replaced the
-// admin token has only the new one with which to ask for that reload. Unauthenticated clients can cause this
-// call, so concurrent callers share one read of the file.
+// isTokenAfterReload lets an operator who has just replaced the admin token ask for the reload with the new one.
+// Unauthenticated clients can cause this call, so concurrent callers share one read of the file.
 func (a *API) isTokenAfterReload(ctx context.Context, token string) bool {
 	tokens, _ := a.tokenFileReads.result(ctx, func() ([]string, error) { return a.TokensAfterReload(), nil }) // A caller that has gone gets no tokens.
 	sum := sha256.Sum256([]byte(token))

@@ -16,7 +16,6 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// reportTimeout is how long a member has to report its state.
 const reportTimeout = time.Second
 
 // listMembers lets concurrent requests share one poll of the members, so that more dashboards cause no more work
@@ -172,8 +171,7 @@ func (a *API) sealOrigin(w http.ResponseWriter, r *request) error {
 	return reply(w, answer)
 }
 
-// findOrigin looks up NODE/INCARNATION or INCARNATION. It does not accept a node's name alone, because that
-// would mean another origin after a restart.
+// findOrigin does not accept a node's name alone, because that would mean another origin after a restart.
 func (a *API) findOrigin(name string) (state.Origin, error) {
 	var open []string
 	for _, o := range a.Store.Origins() {
@@ -191,8 +189,7 @@ func (a *API) findOrigin(name string) (state.Origin, error) {
 	return state.Origin{}, failf(http.StatusNotFound, "the cluster knows no origin %.300q: %s", name, advice)
 }
 
-// sealCosts describes what sealing an origin would give up. It does not list the connections of a dead node,
-// which have ended anyway.
+// sealCosts lists what a seal would give up. The connections of a dead node do not count, since they have ended anyway.
 func sealCosts(o api.Origin, mayAckLocally bool) []string {
 	costs := []string{}
 	if o.Alive {

@@ -50,8 +50,7 @@ func (a *API) getBackup(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// pacedDownload writes a long response, which may take any time while the client keeps reading. It paces the
-// work between its writes.
+// pacedDownload paces the work between the writes of a response, which may take any time while the client keeps reading.
 type pacedDownload struct {
 	pacer *wake.Pacer
 	w     http.ResponseWriter

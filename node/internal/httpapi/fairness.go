@@ -25,7 +25,7 @@ type socket struct {
 	reads               map[*readQueue]*fair.Account
 }
 
-// WithSocket adds the state of a connection to its context. It must be the http.Server's ConnContext.
+// WithSocket must be the http.Server's ConnContext.
 func WithSocket(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, socketKey{}, &socket{conn: conn, reads: map[*readQueue]*fair.Account{}})
 }
@@ -51,7 +51,6 @@ func throttle(handler http.Handler) http.Handler {
 	})
 }
 
-// throttledWriter yields before each large part of a response.
 type throttledWriter struct {
 	http.ResponseWriter
 	ctx       context.Context
@@ -97,13 +96,12 @@ type readQueue struct {
 	refused meter.Counter
 }
 
-// readAccount is one connection's account in the readQueue of one route.
 type readAccount struct {
 	queue   *readQueue
 	account *fair.Account
 }
 
-// storeTurn gives access to the store while a request has its turn.
+// storeTurn is the store during a request's turn.
 type storeTurn struct {
 	store.Reader
 	// yield ends the turn and waits for the next. A search of unbounded length must call it between its reads.
@@ -113,7 +111,6 @@ type storeTurn struct {
 // readFunc reads from the store, and encodes what it finds into out.
 type readFunc func(out *bytes.Buffer, from storeTurn) error
 
-// replyFromStore runs read in the request's turn, and sends the result as JSON.
 func replyFromStore[T any](a *API, w http.ResponseWriter, r *request, read func(storeTurn) (T, error)) error {
 	body, release, err := a.readFirstPage(r.Context(), r.reads, func(out *bytes.Buffer, from storeTurn) error {
 		answer, err := read(from)
@@ -153,7 +150,6 @@ func (a *API) readPage(ctx context.Context, reads readAccount, read readFunc) (_
 	})
 }
 
-// readInTurns runs read during the request's turns. It stops waiting for a turn when ctx ends.
 func (a *API) readInTurns(ctx context.Context, reads readAccount, read readFunc) ([]byte, error) {
 	var (
 		turn    fair.GroupTurn

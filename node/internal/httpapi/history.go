@@ -64,7 +64,6 @@ func (a *API) beginScan(r *request, options replay.Options, filters []string) (e
 	return scan, startError(err)
 }
 
-// startError gives an HTTP status to the reason why a replay cannot start.
 func startError(err error) error {
 	if errors.Is(err, token.ErrForeign) || errors.Is(err, state.ErrPruned) {
 		return statusError{error: err, status: http.StatusGone}
@@ -72,7 +71,6 @@ func startError(err error) error {
 	return statusError{error: err, status: http.StatusBadRequest}
 }
 
-// historyPager reads one page of a topic's history.
 type historyPager struct {
 	*API
 	filters  []string

@@ -35,7 +35,7 @@ import (
 	"github.com/braidmq/braidmq/store"
 )
 
-// Config holds the parts and settings of the node that the API uses.
+// Config holds what the API uses of the node.
 type Config struct {
 	Store      *store.Store
 	Replicator *replication.Replicator
@@ -71,7 +71,6 @@ type API struct {
 	// readQueues has a queue for each route.
 	readQueues []*readQueue
 
-	// These jobs are the costly work that clients can ask for.
 	digests           *sharedJob[state.Digest]
 	memberReports     *sharedJob[api.Members]
 	reloads           *sharedJob[api.Reload]
@@ -79,10 +78,8 @@ type API struct {
 	exports, profiles job
 	backingUp         sync.Mutex
 
-	// storeQuery is the query that collectFromStore shares among scrapes.
-	storeQuery singleflight.Group
-	tokens     adminTokens
-	// reloadFailure is the error of the last reload, if that failed.
+	storeQuery    singleflight.Group
+	tokens        adminTokens
 	reloadFailure atomic.Pointer[error]
 
 	registry  *prometheus.Registry
@@ -113,13 +110,12 @@ func (a *API) Applied(applied state.Applied) {
 // Reloaded records the outcome of a reload, which /v1/status shows.
 func (a *API) Reloaded(err error) { a.reloadFailure.Store(&err) }
 
-// Route is one method on one path.
+// Route is one method on one path, with the query parameters that it takes.
 type Route struct {
 	Method, Path string
-	// Params are the query parameters that the route takes.
-	Params []string
-	kind   routeKind
-	serve  func(*API, http.ResponseWriter, *request) error
+	Params       []string
+	kind         routeKind
+	serve        func(*API, http.ResponseWriter, *request) error
 }
 
 // routeKind says whether a route needs a token, and which limit its requests count against.
@@ -201,7 +197,7 @@ func (a *API) Handler(limiters map[string]*accept.Limiter) http.Handler {
 	return a.withMetrics(throttle(mux), limiters)
 }
 
-// withErrorReplies adapts a handler that returns an error, and sends that error as JSON.
+// withErrorReplies sends a handler's error as JSON.
 func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -226,8 +222,8 @@ func (a *API) withErrorReplies(serve func(http.ResponseWriter, *http.Request) er
 	}
 }
 
-// serveRoute authorizes a request, checks its parameters, takes one of slots and calls the route's handler. A
-// route that takes the parameter stale reads the replicated state, so the node first catches up.
+// serveRoute does what all routes share. A route that takes the parameter stale reads the replicated state, so the node
+// first catches up.
 func (a *API) serveRoute(route Route, slots *semaphore.Weighted, reads *readQueue, w http.ResponseWriter, plain *http.Request) error {
 	untilRevoked, err := a.authorize(w, plain, route.kind)
 	if err != nil {

@@ -15,7 +15,6 @@ const (
 	// After each run, a job rests for restRatio times as long as the run took, but at most longestRest.
 	restRatio   = 9
 	longestRest = 500 * time.Millisecond
-	// workPerRest is how long a paced job works between two rests.
 	workPerRest = 5 * time.Millisecond
 )
 
@@ -29,8 +28,7 @@ type job struct {
 
 func newJob() job { return job{running: semaphore.NewWeighted(1)} }
 
-// run waits for other runs and for the rest after them, and then calls work. It fails without calling work if
-// ctx ends first.
+// run waits for other runs and the rest after them. It fails without calling work if ctx ends first.
 func (j *job) run(ctx context.Context, work func()) error {
 	if j.running.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)

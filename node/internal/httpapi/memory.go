@@ -16,8 +16,8 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/meter"
 )
 
-// withBody reads the request's body, whatever its content type, and passes it to use. The body counts against
-// bodyMemory until use returns, so use should leave the sending of a large response to its caller.
+// withBody passes the request's body to use, whatever its content type. The body counts against bodyMemory until use
+// returns, so use should leave the sending of a large response to its caller.
 func (a *API) withBody(w http.ResponseWriter, r *request, use func(body []byte) error) error {
 	body, hold, err := a.readBody(w, r)
 	if err != nil {
@@ -54,14 +54,12 @@ func (a *API) readBody(w http.ResponseWriter, r *request) ([]byte, *budget.Hold,
 	return body, hold, err
 }
 
-// extendReadDeadline gives the client time to send size bytes. It can fail only on a closed connection, which
-// the next read reports.
+// extendReadDeadline can fail only on a closed connection, which the next read reports.
 func extendReadDeadline(w http.ResponseWriter, size int) {
 	_ = http.NewResponseController(w).SetReadDeadline(deadlineFor(size))
 }
 
-// onRead is an empty reader that calls its function when it is read. readBody uses it to start the client's
-// deadline only after the wait for memory.
+// onRead is an empty reader that starts the client's deadline when it is read, which is after the wait for memory.
 type onRead func()
 
 func (run onRead) Read([]byte) (int, error) {
@@ -91,7 +89,7 @@ func (a *API) tooLargeError(what string) error {
 
 var errBudgetFull = errors.New("this node has too many large requests under way")
 
-// memoryBudget limits the bytes that requests hold in memory at once.
+// memoryBudget limits the bytes that requests hold at once.
 type memoryBudget struct {
 	bytes *semaphore.Weighted
 	size  int

@@ -20,7 +20,7 @@ import (
 
 const metricPrefix = "braidmq_"
 
-// withMetrics registers the node's metrics, and returns handler wrapped so that its requests are counted.
+// withMetrics registers the node's metrics, and counts the requests to handler.
 func (a *API) withMetrics(handler http.Handler, limiters map[string]*accept.Limiter) http.Handler {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "http_requests_total", Help: "HTTP requests that have ended, by status code."}, []string{"code"})
 	requests.WithLabelValues("200") // Otherwise the first scrape would lack this sample.
@@ -95,14 +95,14 @@ func (a *API) collect(s scrape) {
 // storeStatusTimeout is how long a scrape waits for the store's lock, which stays held while the disk hangs.
 const storeStatusTimeout = 2 * time.Second
 
-// storeFigures are the figures that need the store's lock.
+// storeFigures need the store's lock.
 type storeFigures struct {
 	status    api.Status
 	origins   []state.Origin
 	unflushed int
 }
 
-// collectFromStore adds the storeFigures. Scrapes share one query, so only one goroutine waits for a hung store.
+// collectFromStore lets scrapes share one query, so that only one goroutine waits for a hung store.
 func (a *API) collectFromStore(s scrape) {
 	stalled := false
 	select {
@@ -152,7 +152,6 @@ func (s scrape) latency(name, help string, l *meter.Latency) {
 	s <- prometheus.MustNewConstHistogram(newDesc(name, help, nil), count, sum, buckets)
 }
 
-// unit is what a queue is measured in.
 type unit string
 
 const (

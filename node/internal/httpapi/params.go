@@ -25,7 +25,7 @@ type request struct {
 	reads   readAccount
 }
 
-// choices lists the allowed values of the parameters that have a fixed set.
+// choices lists the allowed values of some parameters.
 var choices = map[string][]string{
 	"stale":  {"true", "false"},
 	"retain": {"true", "false"},
@@ -125,8 +125,8 @@ func (r *request) checkFilters(limit topic.Limit) error {
 	return nil
 }
 
-// checkEscapes detects the wildcards + and # where they were typed into a URL without escaping. The first
-// arrives as a space and the second cuts the URL short, which leaves a valid filter that the user did not mean.
+// checkEscapes detects wildcards that were typed into a URL unescaped. A + arrives as a space and a # cuts the URL short,
+// which leaves a valid filter that the user did not mean.
 func checkEscapes(rawQuery, parameter string) error {
 	pairs := strings.Split(rawQuery, "&")
 	for i, pair := range pairs {
@@ -144,12 +144,11 @@ func checkEscapes(rawQuery, parameter string) error {
 func (r *request) isTrue(name string) bool { return r.query.Get(name) == "true" }
 func (r *request) topic() string           { return r.query.Get("topic") }
 
-// filters returns the parameters named filter, sorted and without repeats.
 func (r *request) filters() []string {
 	return slices.Compact(slices.Sorted(slices.Values(r.query["filter"])))
 }
 
-// number returns a parameter as a number, or ifAbsent. It returns 0 for text that is no number.
+// number returns 0 for a parameter that is no number.
 func (r *request) number(name string, ifAbsent int) int {
 	if !r.query.Has(name) {
 		return ifAbsent
@@ -158,7 +157,6 @@ func (r *request) number(name string, ifAbsent int) int {
 	return n
 }
 
-// page returns the page of a list that the parameters prefix, after and limit ask for.
 func (r *request) page() state.NameQuery {
 	return state.NameQuery{Prefix: r.query.Get("prefix"), After: r.query.Get("after"), Limit: r.number("limit", limits.PageMessages)}
 }

@@ -38,7 +38,7 @@ func (a *API) publish(w http.ResponseWriter, r *request) error {
 	})
 }
 
-// appendUntilSynced appends p, and returns once it is on this node's disk.
+// appendUntilSynced returns once p is on this node's disk.
 func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	synced := wake.NewSignal()
 	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: a.Replicator.NewEpoch(ident.Epoch{}), Op: p}, synced.Raise); err != nil {
@@ -52,8 +52,7 @@ func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	}
 }
 
-// appendUntilApplied appends p, and returns its message once this node has applied it. The message is nil if
-// apply dropped p because the topic's value was not the one in p.Expects.
+// appendUntilApplied returns p's message once this node has applied it, or nil if apply dropped p because of p.Expects.
 func (a *API) appendUntilApplied(ctx context.Context, p *entry.Publish) (*state.Message, error) {
 	var outranked ident.Epoch
 	if p.Expects != nil {
@@ -74,7 +73,7 @@ func (a *API) appendUntilApplied(ctx context.Context, p *entry.Publish) (*state.
 	}
 }
 
-// passOutcomes sends the outcome of each applied write to the appendUntilApplied that waits for it.
+// passOutcomes answers the calls of appendUntilApplied.
 func (a *API) passOutcomes(applied state.Applied) {
 	for _, event := range applied.Events {
 		if written, ok := event.(state.Written); ok {

@@ -39,9 +39,9 @@ func (a *API) getRecord(w http.ResponseWriter, r *request) error {
 	return replyBytes(w, http.StatusOK, "application/octet-stream", value.Payload)
 }
 
-// readStoreOrFork calls read with the island's fork for a stale read on an island, and otherwise with the store.
-// It tries again if the read fails because the island has ended. Other reads must not use the fork: a barrier
-// can pass while the node is still an island, and the fork then lacks what the barrier has waited for.
+// readStoreOrFork gives a stale read on an island the island's fork, and tries again if the island ends meanwhile. Other
+// reads must use the store: a barrier can pass while the node is still an island, and the fork then lacks what the barrier
+// has waited for.
 func readStoreOrFork[T any](a *API, r *request, read func(*store.Store) (T, error)) (T, error) {
 	for {
 		fork, from := a.Replicator.Fork(), a.Store
@@ -76,8 +76,7 @@ var entityTag = regexp.MustCompile(`(W/)?"[^"]*"|[^\s,]+`)
 
 func etag(m *state.Message) string { return `"` + m.Stamp.String() + `"` }
 
-// listsETag reports whether the lines of an If-Match or If-None-Match header match value, which is nil if the
-// topic has none. weakly selects HTTP's weak comparison.
+// listsETag reports whether the lines of an If-Match or If-None-Match header match value, which may be nil.
 func listsETag(lines []string, value *state.Message, weakly bool) bool {
 	if value == nil {
 		return false
@@ -107,7 +106,6 @@ func (r *request) failsIfNoneMatch(value *state.Message) bool {
 	return listsETag(r.Header["If-None-Match"], value, true)
 }
 
-// checkConditions checks a write's If-Match and If-None-Match against the topic's current value.
 func (r *request) checkConditions(value *state.Message) error {
 	if err := r.checkIfMatch(value); err != nil || !r.failsIfNoneMatch(value) {
 		return err

@@ -36,7 +36,7 @@ func (a *API) setValue(w http.ResponseWriter, r *request, payload []byte) error 
 	return reply(w, a.receipt(written))
 }
 
-// patchRecord merges the body into the topic's value. The merged value counts against mergeMemory until it is sent.
+// patchRecord counts the merged value against mergeMemory until it is sent.
 func (a *API) patchRecord(w http.ResponseWriter, r *request) error {
 	var (
 		merged  []byte
@@ -135,14 +135,12 @@ func (a *API) writeRecord(r *request, size int, try writeAttempt) (*state.Messag
 	}
 }
 
-// compareAndSet logs a retained write, and returns its message. If expects is not nil and is not the stamp of
-// the topic's last retained write, it logs nothing and returns nil.
+// compareAndSet logs a retained write. It returns nil if expects is set, and is not the stamp of the topic's last one.
 func (a *API) compareAndSet(ctx context.Context, name string, expects *ident.Stamp, payload []byte) (*state.Message, error) {
 	return a.appendUntilApplied(ctx, &entry.Publish{Topic: name, QoS: 1, Retain: true, Expects: expects, Payload: payload})
 }
 
-// topicLocks lets this node's requests write a topic one at a time. If several wrote at once, all but one would
-// have to retry.
+// topicLocks lets this node's requests write a topic one at a time. Otherwise all but one would have to retry.
 type topicLocks struct {
 	mu sync.Mutex
 	// byTopic has only the topics that are being written.
@@ -166,7 +164,7 @@ func (t *topicLocks) lock(ctx context.Context, name string) (unlock func(), _ er
 	}
 }
 
-// addUsers adds n to the users of a topic's lock. It creates the lock for the first user, and drops it after the last.
+// addUsers creates a topic's lock for its first user, and drops it after the last.
 func (t *topicLocks) addUsers(name string, n int) *topicLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -27,7 +27,7 @@ func replyJSON[T any](w http.ResponseWriter, status int, body T) error {
 	return replyBytes(w, status, "application/json", b.Bytes())
 }
 
-// encode appends v as one line of JSON. Line breaks in its strings are escaped.
+// encode appends v as one line of JSON.
 func encode[T any](b *bytes.Buffer, v T) {
 	encoder := json.NewEncoder(b)
 	encoder.SetEscapeHTML(false)
@@ -76,8 +76,7 @@ func failf(status int, format string, args ...any) error {
 	return statusError{error: fmt.Errorf(format, args...), status: status}
 }
 
-// errorResponse returns the status and the body for err. It logs an internal error and hides its text from the
-// client, because that may name the node's files.
+// errorResponse logs an internal error and hides its text from the client, because that may name the node's files.
 func (a *API) errorResponse(r *http.Request, err error) (status int, _ api.Error) {
 	if known, ok := errors.AsType[statusError](err); ok {
 		return known.status, api.Error{Cause: err.Error(), Costs: known.costs}

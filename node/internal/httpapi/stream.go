@@ -53,7 +53,6 @@ func (a *API) streamOptions(r *request, filters []string) (replay.Options, error
 	return options, nil
 }
 
-// streamer sends the messages of one stream, a page at a time.
 type streamer struct {
 	*API
 	filters  []string
@@ -130,8 +129,7 @@ func (s *streamer) follow(ctx context.Context, cursor ident.Position) (err error
 	}
 }
 
-// sendPage sends the first page of the messages between two positions, and returns the position at which that
-// page ends. The range may be empty.
+// sendPage sends the first page of a range that may be empty, and returns the position at which that page ends.
 func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) (reached ident.Position, _ error) {
 	if after >= through {
 		s.markSent(token.Plain(after))
@@ -155,8 +153,8 @@ func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) 
 	return reached, s.out.send(encoded)
 }
 
-// read returns the stream's next page. A busy node refuses only a stream that has not started. A stream that has
-// started waits for its turn without a limit, and gets keep-alives meanwhile.
+// read returns the next page. A busy node refuses only a stream that has not started. Later the stream waits for its turn
+// without a limit, and gets keep-alives meanwhile.
 func (s *streamer) read(ctx context.Context, read readFunc) (_ []byte, release func(), _ error) {
 	if !s.out.started {
 		return s.readFirstPage(ctx, s.reads, read)
@@ -181,7 +179,6 @@ func (s *streamer) encode(out *bytes.Buffer, m *state.Message, resume token.Toke
 	out.WriteByte('\n')
 }
 
-// markSent records the token from which the client can resume, for the keep-alives to carry.
 func (s *streamer) markSent(resume token.Token) {
 	s.out.lastID = resume.Text(s.Replicator.Generation())
 }
@@ -199,11 +196,10 @@ const keepAliveEvery = 5 * time.Second
 // eventWriter writes server-sent events. It writes nothing before the first send, so a failure until then can
 // still become an HTTP error.
 type eventWriter struct {
-	w http.ResponseWriter
-	// headOnly is set for a HEAD request.
+	w        http.ResponseWriter
 	headOnly bool
 	started  bool
-	// lastID is the event id that keep-alives carry. It is empty until the stream has a token.
+	// lastID is the token from which the client can resume, for keep-alives to carry. It is empty at first.
 	lastID    string
 	lastWrite time.Time
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// clusterTimeout bounds a request's waits. It is longer than a node waits for a leader before it counts as cut off.
 	clusterTimeout = 10 * time.Second
-	// startTimeout is how long a request waits for a node that is still starting.
+	// startTimeout is the wait for a node that is still starting.
 	startTimeout = 3 * time.Second
 )
 
@@ -58,8 +58,7 @@ func (a *API) barrier(ctx context.Context) error {
 	return nil
 }
 
-// awaitServing waits up to startTimeout for a node that is starting. It fails if the node cannot serve or, with
-// needsQuorum, if the node is an island.
+// awaitServing fails if the node cannot serve within startTimeout or, with needsQuorum, if it is an island.
 func (a *API) awaitServing(ctx context.Context, needsQuorum bool) error {
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -90,13 +89,12 @@ func (a *API) unavailable(cause error) error {
 	return failf(http.StatusServiceUnavailable, "%w: try again, or ask another node", cause)
 }
 
-// unknownOutcome returns the error for a write that was handed to replication and not confirmed before ctx ended.
+// unknownOutcome is the error for a write that was not confirmed before ctx ended.
 func unknownOutcome(ctx context.Context) error {
 	return failf(http.StatusServiceUnavailable, "%w: the outcome is unknown, and the write may yet take effect", context.Cause(ctx))
 }
 
-// interrupter ends the requests under way. Their contexts derive from current, which each interrupt cancels and
-// replaces.
+// interrupter ends the requests under way, whose contexts derive from current.
 type interrupter struct {
 	mu      sync.Mutex
 	current context.Context

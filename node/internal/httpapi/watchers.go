@@ -19,15 +19,12 @@ type watchers struct {
 	head ident.Position
 }
 
-// filterWatchers holds the watchers of one filter.
 type filterWatchers struct {
 	count int
-	// waiting holds the watchers that have not been notified since their last take. Streams that
-	// are behind are not in it, and so cost apply nothing.
+	// waiting holds the watchers that have had no match since their last take, so streams that are behind cost apply nothing.
 	waiting map[*watcher]struct{}
 }
 
-// watcher is the state of one stream.
 type watcher struct {
 	filters []*filterWatchers
 	matched wake.Signal
@@ -35,8 +32,7 @@ type watcher struct {
 	firstMatch ident.Position
 }
 
-// add starts a watcher. The watcher sees every match after the store's head, if the caller reads that head after
-// add has returned.
+// add starts a watcher, which sees every match after any head of the store that is read later.
 func (ws *watchers) add(filters []string) (_ *watcher, remove func()) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

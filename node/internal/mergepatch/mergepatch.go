@@ -151,7 +151,6 @@ func compact(b []byte) (scanner, error) {
 	return out.Bytes(), err
 }
 
-// skip consumes the next byte if it is c, and reports whether it was.
 func (t *scanner) skip(c byte) bool {
 	if len(*t) == 0 || (*t)[0] != c {
 		return false

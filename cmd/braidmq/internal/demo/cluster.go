@@ -18,7 +18,6 @@ import (
 	"github.com/braidmq/braidmq/internal/protocol/api"
 )
 
-// node is one node's process.
 type node struct {
 	NodeAddresses
 	// path is the node's data directory. Its log file is path plus ".log".
@@ -89,7 +88,6 @@ func (d *demo) start(n *node) error {
 	return nil
 }
 
-// isServing reports whether a node is ready and is not an island.
 func isServing(ctx context.Context, n NodeAddresses) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

@@ -103,7 +103,6 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
-// demo is the state of a running demo.
 type demo struct {
 	command []string
 	nodes   []*node

@@ -29,7 +29,7 @@ type device struct {
 	// statusTopic, if set, gets "online" when the device connects, and "offline" as its will.
 	statusTopic string
 	subscribe   *paho.Subscribe
-	// Once every interval, the device publishes what messages returns.
+	// The device publishes messages once every interval.
 	interval time.Duration
 	messages func(tick int) []*paho.Publish
 	// If sleep is set, the device stays connected for one interval, and then disconnects for that long.
@@ -59,7 +59,6 @@ func (d *device) run(ctx context.Context, nodes []NodeAddresses, events *eventLo
 	}
 }
 
-// connectionEnd is how a device's connection, or its attempt at one, ended.
 type connectionEnd int
 
 const (
@@ -68,7 +67,7 @@ const (
 	leftByChoice
 )
 
-// runConnection connects to one node, and publishes until the connection fails or the device leaves.
+// runConnection publishes on one node until the connection fails or the device leaves.
 func (d *device) runConnection(ctx context.Context, at, home NodeAddresses, events *eventLog) connectionEnd {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.MQTT)
 	if err != nil {

@@ -14,7 +14,6 @@ const forkliftTopic = "yard/forklift/position"
 
 const truckCount = 2 * nodeCount
 
-// fleet returns the sample devices. The data that they publish is made up.
 func fleet() (devices []*device) {
 	for i := range truckCount {
 		devices = append(devices, truck(i))

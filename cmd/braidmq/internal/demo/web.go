@@ -18,8 +18,7 @@ import (
 //go:embed assets
 var embedded embed.FS
 
-// handler serves the dashboard with the demo's panel. It proxies each node's API under /nodes/, so that the page keeps
-// working when a node is killed.
+// handler proxies each node's API under /nodes/, so that the dashboard keeps working when a node is killed.
 func (d *demo) handler() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.HandleFunc("GET /demo", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.panelState()) })
