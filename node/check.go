@@ -17,14 +17,12 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// maxPacketSize is about the largest packet that MQTT allows.
 const (
 	minPacketSize = 128
+	// maxPacketSize is about the largest packet that MQTT allows, and maxKeepalive the most that a CONNACK can carry.
 	maxPacketSize = 256 * limits.MiB
+	maxKeepalive  = math.MaxUint16 * time.Second
 )
-
-// maxKeepalive is the longest keepalive that a CONNACK can carry.
-const maxKeepalive = math.MaxUint16 * time.Second
 
 // check expects a Config that has its defaults, and reads no file.
 func (c Config) check() error {

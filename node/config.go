@@ -19,7 +19,6 @@ import (
 // AckMode says what a PUBACK waits for.
 type AckMode string
 
-// The acknowledgement modes.
 const (
 	// AckQuorum waits until a majority of the voters has the message on disk.
 	AckQuorum AckMode = "quorum"

@@ -128,10 +128,8 @@ func offlineConfig(cmd *cobra.Command) *node.Config {
 func printData(w io.Writer, r node.DataReport) {
 	fmt.Fprintf(w, "node      %s\ncluster   %s\nterm      %d\nindex     %d\n", r.NodeID, r.Generation, r.Term, r.Index)
 	printIf(w, !r.Committed.IsZero(), "position  %d or later, at %s\n", r.Position, r.Committed.Format(time.RFC3339))
-	if r.HistoryBytes > 0 {
-		fmt.Fprintf(w, "history   %s over %s; a lower --retention-size or --retention-age would drop the oldest\n",
-			humanize.IBytes(r.HistoryBytes), time.Duration(math.Ceil(r.HistorySeconds))*time.Second)
-	}
+	printIf(w, r.HistoryBytes > 0, "history   %s over %s; a lower --retention-size or --retention-age would drop the oldest\n",
+		humanize.IBytes(r.HistoryBytes), time.Duration(math.Ceil(r.HistorySeconds))*time.Second)
 	printIf(w, len(r.Others) > 0, "others    %s\n", strings.Join(r.Others, ", "))
 }
 

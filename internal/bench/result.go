@@ -3,41 +3,30 @@ package bench
 // Result is what one run measured. docs/bench.md describes each field.
 type Result struct {
 	Spec
-	// Seconds is the length of the timed part, and PerSecond is Operations divided by that.
 	Seconds   float64 `json:"seconds"`
 	PerSecond float64 `json:"per_second"`
 
 	Published    uint64 `json:"published"`
 	Acknowledged uint64 `json:"acknowledged"`
-	// Delivered counts each message once for each subscriber that got it. The next four fields count in the same way.
-	Delivered uint64 `json:"delivered"`
-	// Lost counts messages that were acknowledged (at QoS 0, sent) and had not arrived when the broker fell silent.
-	Lost uint64 `json:"lost"`
-	// Undrained replaces Lost if time ran out while deliveries were still arriving.
-	Undrained uint64 `json:"undrained"`
-	Repeated  uint64 `json:"repeated"`
-	Reordered uint64 `json:"reordered"`
+	Delivered    uint64 `json:"delivered"`
+	Lost         uint64 `json:"lost"`
+	Undrained    uint64 `json:"undrained"`
+	Repeated     uint64 `json:"repeated"`
+	Reordered    uint64 `json:"reordered"`
 
-	// Connected and Failed count the clients of [Connect]. Failure is the error of the first that failed.
 	Connected uint64 `json:"connected,omitempty"`
 	Failed    uint64 `json:"failed,omitempty"`
 	Failure   string `json:"failure,omitempty"`
 
-	// PauseSeconds is the longest that a publisher of [Pause] went without an acknowledgement.
 	PauseSeconds float64 `json:"pause_seconds,omitempty"`
 	Reconnects   uint64  `json:"reconnects,omitempty"`
 
-	// Latency is from publish to delivery, or from dial to SUBACK. [Backlog] has none.
-	Latency *Percentiles `json:"latency_ms,omitempty"`
-	// TimerLateness is how late the generator woke for messages at a set rate. Latency does not include it.
+	Latency       *Percentiles `json:"latency_ms,omitempty"`
 	TimerLateness *Percentiles `json:"timer_lateness_ms,omitempty"`
 
-	// CPUSeconds is the CPU time that this process used in the timed part.
-	CPUSeconds float64 `json:"generator_cpu_seconds"`
-	// SessionsLeft counts the persistent sessions that may still be on the broker.
-	SessionsLeft int `json:"sessions_left"`
-	// ClientPrefix starts each of the run's client ids.
-	ClientPrefix string `json:"client_prefix"`
+	CPUSeconds   float64 `json:"generator_cpu_seconds"`
+	SessionsLeft int     `json:"sessions_left"`
+	ClientPrefix string  `json:"client_prefix"`
 }
 
 // Percentiles are in milliseconds.

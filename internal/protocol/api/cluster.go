@@ -24,21 +24,18 @@ type Members struct {
 // MemberReport is a member's own report of its state. For a silent member, Problem and the fields after it are empty.
 type MemberReport struct {
 	Member
-	State string `json:"state"`
-	// LocalAck means that the member has served clients under --ack local. If it is silent, it may be an island.
-	LocalAck bool            `json:"local_ack"`
-	Problem  string          `json:"problem,omitempty"`
-	Position *ident.Position `json:"position,omitempty"`
-	// Lag is how many messages the member is behind the one that is furthest ahead.
-	Lag         *uint64 `json:"lag,omitempty"`
-	Connections *int    `json:"connections,omitempty"`
-	Unshipped   *uint64 `json:"unshipped,omitempty"`
+	State       string          `json:"state"`
+	LocalAck    bool            `json:"local_ack"`
+	Problem     string          `json:"problem,omitempty"`
+	Position    *ident.Position `json:"position,omitempty"`
+	Lag         *uint64         `json:"lag,omitempty"`
+	Connections *int            `json:"connections,omitempty"`
+	Unshipped   *uint64         `json:"unshipped,omitempty"`
 }
 
 // Removal is the answer of DELETE /v1/member.
 type Removal struct {
-	Node string `json:"node"`
-	// Members names the members that remain.
+	Node    string   `json:"node"`
 	Members []string `json:"members"`
 }
 
@@ -58,8 +55,7 @@ type Origin struct {
 	Gaps        []Range   `json:"gaps"`
 	Sealed      bool      `json:"sealed"`
 	Lost        []Range   `json:"lost"`
-	// Alive means that the origin is not sealed, and that the answering node hears from the origin's node.
-	Alive bool `json:"alive"`
+	Alive       bool      `json:"alive"`
 }
 
 // Name returns the name by which an operator refers to the origin.
@@ -67,11 +63,9 @@ func (o Origin) Name() string { return o.Node + "/" + o.Incarnation }
 
 // Seal is the answer of /v1/origins/seal.
 type Seal struct {
-	Origin Origin `json:"origin"`
-	// Already means that the origin was sealed before, and nothing has changed.
-	Already bool `json:"already"`
-	// Costs lists what the seal has given up.
-	Costs []string `json:"costs"`
+	Origin  Origin   `json:"origin"`
+	Already bool     `json:"already"`
+	Costs   []string `json:"costs"`
 }
 
 // Range covers the entries from First to Last, both included.

@@ -8,7 +8,6 @@ import (
 
 // Receipt is the answer to a write.
 type Receipt struct {
-	// Ack is "quorum" or "local". The other fields are set only for "quorum".
 	Ack      string         `json:"ack"`
 	Version  string         `json:"version,omitempty"`
 	Position ident.Position `json:"position,omitempty"`
@@ -18,25 +17,21 @@ type Receipt struct {
 // History is the answer of /v1/history.
 type History struct {
 	Messages []Message `json:"messages"`
-	// Next is the parameter from for the next page, if there is one.
-	Next string `json:"next,omitempty"`
-	// Token resumes after the page, even an empty one.
-	Token string `json:"token"`
+	Next     string    `json:"next,omitempty"`
+	Token    string    `json:"token"`
 }
 
 // Message is one message of a topic's history.
 type Message struct {
-	Payload  []byte         `json:"payload"`
-	Version  string         `json:"version"`
-	Origin   string         `json:"origin"`
-	Late     bool           `json:"late"`
-	Retain   bool           `json:"retain"`
-	Position ident.Position `json:"position"`
-	Time     time.Time      `json:"time"`
-	// Token resumes after this message.
-	Token string `json:"token"`
-	// Superseded marks a retained write that lost to a newer one.
-	Superseded bool `json:"superseded,omitempty"`
+	Payload    []byte         `json:"payload"`
+	Version    string         `json:"version"`
+	Origin     string         `json:"origin"`
+	Late       bool           `json:"late"`
+	Retain     bool           `json:"retain"`
+	Position   ident.Position `json:"position"`
+	Time       time.Time      `json:"time"`
+	Token      string         `json:"token"`
+	Superseded bool           `json:"superseded,omitempty"`
 }
 
 // Event is the data of one event of /v1/stream.
@@ -49,17 +44,15 @@ type Event struct {
 // Topics is the answer of /v1/topics.
 type Topics struct {
 	Topics []Topic `json:"topics"`
-	// Next is the parameter after for the next page, if there is one.
-	Next string `json:"next,omitempty"`
+	Next   string  `json:"next,omitempty"`
 }
 
 // Topic is one topic or, if Branch is set, all topics that start with Name.
 type Topic struct {
-	Name   string `json:"name"`
-	Branch bool   `json:"branch"`
-	Value  *Value `json:"value,omitempty"`
-	// Unreadable means that the topic has a value which this node cannot read.
-	Unreadable bool `json:"unreadable,omitempty"`
+	Name       string `json:"name"`
+	Branch     bool   `json:"branch"`
+	Value      *Value `json:"value,omitempty"`
+	Unreadable bool   `json:"unreadable,omitempty"`
 }
 
 // Value describes a retained value, and has its first bytes.

@@ -88,7 +88,7 @@ func (a *API) profile(w http.ResponseWriter, r *request) error {
 	debug := r.number("debug", 0)
 	ctx, cancel := context.WithTimeoutCause(r.Context(), clusterTimeout, errTooManyProfiles)
 	defer cancel()
-	body, release, err := readWithinBudget(ctx, a, func() (_ []byte, size int, err error) {
+	body, free, err := readWithinBudget(ctx, a, func() (_ []byte, size int, err error) {
 		var profile bytes.Buffer
 		if gaveUp := a.profiles.run(ctx, func() { err = pprof.Lookup(path.Base(r.URL.Path)).WriteTo(&profile, debug) }); gaveUp != nil {
 			return nil, 0, a.unavailable(gaveUp)
@@ -98,7 +98,7 @@ func (a *API) profile(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer free()
 	contentType := "application/octet-stream"
 	if debug > 0 {
 		contentType = "text/plain; charset=utf-8"

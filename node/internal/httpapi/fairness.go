@@ -90,7 +90,8 @@ var (
 )
 
 // readQueue schedules the store reads of one route, which run in turns of about a millisecond on half the cores.
-// The whole route gets the share of one MQTT client, and its connections divide that share equally.
+// The whole route gets the share of one MQTT client, and its connections divide that equally. No turn is held while
+// a client is awaited.
 type readQueue struct {
 	*fair.Group
 	refused meter.Counter

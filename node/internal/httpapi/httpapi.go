@@ -1,7 +1,7 @@
 // Package httpapi serves a node's HTTP API, which docs/openapi.yaml describes.
 //
-// Start at Routes, which names the handler of each route, and serveRoute, which every request passes before its
-// handler. fairness.go, memory.go and jobs.go keep HTTP clients from starving Raft and the MQTT clients.
+// Start at Routes, which names each route's handler, and serveRoute, which every request passes first. fairness.go,
+// memory.go and jobs.go keep HTTP clients from starving Raft and the MQTT clients.
 //
 // The caller must make the API an observer of replication before anything is applied, and must call Stop before
 // it waits for the requests to end.

@@ -77,7 +77,7 @@ func (s *streamer) replay(ctx context.Context, scan entry.Scan) error {
 			now := s.Store.SteadyNow()
 			for _, item := range page.Items {
 				if !item.Message.Expired(now) {
-					s.encode(out, item.Message, item.Token, true)
+					s.encodeEvent(out, item.Message, item.Token, true)
 					resume = new(item.Token)
 				}
 			}
@@ -140,7 +140,7 @@ func (s *streamer) sendPage(ctx context.Context, after, through ident.Position) 
 		reached = page.Through
 		for _, m := range page.Messages {
 			if !s.skipLate || !m.Late {
-				s.encode(out, m, token.Plain(m.Position), false)
+				s.encodeEvent(out, m, token.Plain(m.Position), false)
 			}
 		}
 		return err
@@ -172,7 +172,7 @@ func (s *streamer) read(ctx context.Context, read readFunc) (_ []byte, release f
 	}
 }
 
-func (s *streamer) encode(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
+func (s *streamer) encodeEvent(out *bytes.Buffer, m *state.Message, resume token.Token, replayed bool) {
 	event := api.Event{Topic: m.Topic, Message: s.describeMessage(m, resume), Replay: replayed}
 	out.WriteString("id: " + event.Token + "\ndata: ")
 	encode(out, event)
