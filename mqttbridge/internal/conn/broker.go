@@ -32,6 +32,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
@@ -52,7 +53,11 @@ type Broker struct {
 	MaxPacketSize int
 	// MaxKeepalive, if not zero, is imposed on the clients that can be told of it.
 	MaxKeepalive time.Duration
+	// Writers is set by Start.
+	Writers writer.Shared
 
+	workers       *worker.Pool
+	subscriptions *throttle.Subscriptions
 	// connectPackets is the memory for large CONNECTs, and inbound the space for other large packets.
 	connectPackets, inbound *budget.Budget
 	connections             throttle.Slots
@@ -68,8 +73,8 @@ type Broker struct {
 // Start must come before the first Serve. The Broker's background work runs until ctx ends.
 func (b *Broker) Start(ctx context.Context) {
 	b.Hub.IsBehind = b.Log.IsBehind
-	b.Sys, b.SysEvery = sys.NewSampler(b.sysFigures), sys.UpdateInterval
-	b.Workers, b.Subscriptions = worker.NewPool(), throttle.NewSubscriptions()
+	b.Writers.Sys, b.Writers.SysEvery = sys.NewSampler(b.sysFigures), sys.UpdateInterval
+	b.workers, b.subscriptions = worker.NewPool(), throttle.NewSubscriptions()
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
 	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
@@ -81,6 +86,8 @@ func (b *Broker) Start(ctx context.Context) {
 type connection struct {
 	broker   *Broker
 	listener string
+	socket   net.Conn
+	wakeup   worker.Wakeup
 	conn     *env.Conn
 	input    *input.Input
 	// hasSlot is set while the connection counts against the node's limit.
@@ -99,15 +106,16 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 	defer socket.Close()
 	conn := env.NewConn(ctx, &b.Node, socket)
 	defer conn.End(nil)
-	c := &connection{broker: b, listener: listener, conn: conn, input: input.New(conn, b.MaxPacketSize, b.connectPackets)}
+	c := &connection{broker: b, listener: listener, socket: socket, conn: conn, input: input.New(conn, socket, b.MaxPacketSize, b.connectPackets)}
+	c.wakeup.Signal, c.wakeup.Pool = wake.NewSignal(), b.workers
 	context.AfterFunc(conn.Ctx, func() {
 		c.input.BeginClose()
-		conn.Wakeup.Raise()
+		c.wakeup.Raise()
 	})
 
 	// The connect runs on a worker, because it needs a deep stack that this goroutine would keep while the client is idle.
 	connected := make(chan error, 1)
-	b.Workers.Go(func() {
+	b.workers.Go(func() {
 		err := c.connect()
 		c.input.ReleasePacket()
 		connected <- err
@@ -128,13 +136,13 @@ func (c *connection) refuse(cause error) {
 	meters := &c.broker.Meters
 	c.logOut(cause, entry.WithConnection)
 	c.conn.End(cause)
-	meters.Refused[env.DisconnectReason(env.ReadFailure(cause))].Add(1)
+	meters.Refused[disconnectReason(env.ReadFailure(cause))].Add(1)
 	c.logEnd("refused a connection", cause)
 	if code, ok := errors.AsType[packets.Code](cause); ok {
-		n, _ := c.conn.Socket.Write(c.encoder.Refuse(nil, code)) // The client may be gone already.
+		n, _ := c.socket.Write(c.encoder.Refuse(nil, code)) // The client may be gone already.
 		meters.Out.Bytes.Add(n)
 		meters.Out.Packets.Add(c.encoder.TakeCount())
-		_ = accept.CloseWrite(c.conn.Socket)
+		_ = accept.CloseWrite(c.socket)
 		c.input.Drain()
 	}
 }
@@ -165,9 +173,32 @@ func (c *connection) appendDisconnect(cause error) {
 	}
 	c.conn.End(cause)
 	disconnect.DropWill = disconnect.DropWill || c.conn.WillIsDenied()
-	disconnect.Reason = cmp.Or(disconnect.Reason, env.DisconnectReason(context.Cause(c.conn.Ctx)))
+	disconnect.Reason = cmp.Or(disconnect.Reason, disconnectReason(context.Cause(c.conn.Ctx)))
 	c.broker.Meters.Ended[disconnect.Reason].Add(1)
 	c.writer.Load().Finish(disconnect)
+}
+
+// disconnectReason is the reason to record for a connection that ended without a DISCONNECT from its client.
+func disconnectReason(cause error) entry.DisconnectReason {
+	code, isCode := errors.AsType[packets.Code](cause)
+	if !isCode {
+		return entry.Dropped
+	}
+	switch code.Code {
+	case packets.ErrKeepAliveTimeout.Code:
+		return entry.TimedOut
+	case packets.ErrSessionTakenOver.Code:
+		return entry.TakenOver
+	case packets.ErrNotAuthorized.Code, packets.ErrMaxConnectTime.Code, packets.ErrBadUsernameOrPassword.Code, packets.ErrBanned.Code:
+		return entry.NotAllowed
+	case packets.ErrQuotaExceeded.Code, packets.ErrPacketTooLarge.Code, packets.ErrReceiveMaximum.Code:
+		return entry.OverLimit
+	case packets.ErrServerShuttingDown.Code:
+		return entry.NodeStopped
+	case packets.ErrServerUnavailable.Code, packets.ErrServerBusy.Code:
+		return entry.NodeUnavailable
+	}
+	return entry.Rejected
 }
 
 // logOut undoes logIn.
@@ -199,12 +230,12 @@ func (c *connection) logEnd(message string, cause error) {
 // Wait returns when the Broker's goroutines have ended. Call it once, after Start's ctx has ended and each Serve has returned.
 func (b *Broker) Wait() {
 	b.watchers.Wait()
-	b.Workers.Close()
+	b.workers.Close()
 }
 
 // Load reports how full the node's queues are. It takes no connection's lock.
 func (b *Broker) Load() stats.Load {
-	load := stats.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: b.Replays.Taken(), Limit: b.Limits.Replays}}
+	load := stats.Load{Hub: b.Hub.Load(), Replays: meter.Queue{Depth: b.Writers.Replays.Taken(), Limit: b.Limits.Replays}}
 	load.Connections = meter.Queue{Depth: load.Hub.Connections, Limit: b.Limits.Connections}
 	load.Inbound, load.InboundWaits = b.inbound.Load()
 	load.ConnectPackets, load.ConnectPacketWaits = b.connectPackets.Load()

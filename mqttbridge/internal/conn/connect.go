@@ -63,12 +63,12 @@ func (c *connection) connect() error {
 		return env.TooLargeForClient("CONNACK")
 	}
 	settings := c.sessionSettings(pk, op)
-	queue := pending.New(&c.conn.Wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
-	c.reader = reader.New(c.conn, c.input, queue, pk, op.Expiry)
+	queue := pending.New(&c.wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
+	c.reader = reader.New(c.conn, c.input, queue, c.broker.subscriptions, pk, op.Expiry)
 	c.input.ReleasePacket()
 
 	// Commit the connect, which takes the session from any other connection.
-	t := takeover{broker: c.broker, conn: c.conn, input: c.input, op: op}
+	t := takeover{broker: c.broker, conn: c.conn, input: c.input, wakeup: &c.wakeup, from: c.socket.RemoteAddr(), op: op}
 	events, err := t.run()
 	if errors.Is(err, env.ErrClientLeft) {
 		// The client may have sent QoS 0 publishes before it closed, and those need no session.
@@ -88,7 +88,8 @@ func (c *connection) connect() error {
 		t.withdraw(err)
 		return err
 	}
-	w := writer.New(c.conn, c.inbox, queue, c.encoder, settings, connack, events)
+	parts := writer.Parts{Conn: c.conn, Shared: &c.broker.Writers, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: queue, Encoder: c.encoder, Socket: c.socket}
+	w := writer.New(parts, settings, connack, events)
 	c.reader.Start(w, connected, connack.Lost)
 	c.input.SetDeadline(time.Time{}, keepalive*3/2)
 	c.writer.Store(w)
@@ -124,7 +125,7 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	defer timeout.Stop()
 	b.Meters.Logins.Add(1)
 	c.conn.Rights, err = b.Access.Admit(c.conn.Ctx, access.Login{
-		Listener: c.listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
+		Listener: c.listener, Socket: c.socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
 	})
 	b.Meters.Logins.Add(-1)
 	if err != nil {
@@ -135,7 +136,7 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	if !c.hasSlot {
 		return env.OverLimit(atLimit, limit)
 	}
-	accept.MarkAuthenticated(c.conn.Socket)
+	accept.MarkAuthenticated(c.socket)
 	c.input.Budget, c.input.BudgetTimeout = b.inbound, 0
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
 )
@@ -45,6 +47,8 @@ type takeover struct {
 	broker *Broker
 	conn   *env.Conn
 	input  *input.Input
+	wakeup *worker.Wakeup
+	from   net.Addr
 	op     *entry.Connect
 
 	arrived time.Time
@@ -104,7 +108,7 @@ func (t *takeover) attempt() (events []state.SessionEvent, err error) {
 		return nil, env.ErrClientLeft
 	}
 
-	t.inbox = t.broker.Hub.Open(t.conn.Epoch, &t.conn.Wakeup, t.conn.End)
+	t.inbox = t.broker.Hub.Open(t.conn.Epoch, t.wakeup, t.conn.End)
 	defer func() {
 		if len(events) == 0 {
 			t.inbox.Close()
@@ -134,7 +138,7 @@ func (t *takeover) attempt() (events []state.SessionEvent, err error) {
 
 // awaitTurn waits until an attempt may go into the log. endTurn may be called more than once.
 func (t *takeover) awaitTurn() (endTurn func(), _ error) {
-	request := accept.Request{From: t.conn.Socket.RemoteAddr(), Begun: t.retrying}
+	request := accept.Request{From: t.from, Begun: t.retrying}
 	if !t.retrying { // A later attempt may be forced even for a client that has gone.
 		request.Gone = t.input.HasGivenUp
 	}
@@ -160,7 +164,7 @@ func (t *takeover) awaitTurn() (endTurn func(), _ error) {
 	if err != nil {
 		return nil, cmp.Or[error](context.Cause(ctx), env.Unavailable(err))
 	}
-	return t.broker.Subscriptions.AwaitResume(ctx, count)
+	return t.broker.subscriptions.AwaitResume(ctx, count)
 }
 
 // prepareEntry draws the connection's epoch, and names in the entry the epochs that now have the session and the producer.
@@ -287,7 +291,7 @@ func (t *takeover) evict(endTurn func()) error {
 			if t.broker.Hub.Fork() != nil {
 				return nil
 			}
-		case <-t.conn.Wakeup.Signal:
+		case <-t.wakeup.Signal:
 		case <-t.conn.Ctx.Done():
 			return context.Cause(t.conn.Ctx)
 		}
@@ -311,7 +315,7 @@ func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
 			}
 			return nil, context.Cause(t.conn.Ctx)
 		}
-		<-t.conn.Wakeup.Signal // The end of the connection raises it too.
+		<-t.wakeup.Signal // The end of the connection raises it too.
 	}
 	connected, ok := events[0].Change.(state.Connected)
 	if !ok { // It is a state.StaleConnect.
@@ -334,5 +338,5 @@ func startsIsland(event state.SessionEvent) bool {
 // withdraw undoes a connect that may be applied although its client is refused or has gone.
 func (t *takeover) withdraw(cause error) {
 	// This fails only if the origin has ended, which ends its connections too.
-	_ = t.conn.Append(&entry.Disconnect{Expiry: t.op.Expiry, Withdrawn: true, Reason: env.DisconnectReason(cause)}, nil)
+	_ = t.conn.Append(&entry.Disconnect{Expiry: t.op.Expiry, Withdrawn: true, Reason: disconnectReason(cause)}, nil)
 }

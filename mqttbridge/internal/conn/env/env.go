@@ -11,7 +11,6 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -21,14 +20,10 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/fair"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
-	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
-	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
-	"github.com/braidmq/braidmq/mqttbridge/internal/sys"
 	"github.com/braidmq/braidmq/store"
 )
 
@@ -76,14 +71,6 @@ type Node struct {
 	Limits Limits
 	// LocalAck acknowledges QoS 1 without waiting for the quorum.
 	LocalAck bool
-
-	// conn.Broker.Start sets the rest. Sys samples the $SYS topics, and SysEvery is the time between their updates.
-	Sys      *sys.Sampler
-	SysEvery time.Duration
-	Workers  *worker.Pool
-	// Replays has a slot for each connection with a replay under way.
-	Replays       throttle.Slots
-	Subscriptions *throttle.Subscriptions
 }
 
 // SetupRequests is how many subscribes, and how many lookups of a retained value, count as part of a client's
@@ -93,9 +80,6 @@ const SetupRequests = 8
 // Conn is what all parts of one connection share.
 type Conn struct {
 	Node *Node
-	// Socket is read only through package input.
-	Socket net.Conn
-	Wakeup worker.Wakeup
 	// Ctx ends when the connection is to end. If its cause is a packets.Code, the client is sent that code.
 	Ctx context.Context
 	// Unhurried ends when the disconnect may no longer wait for its turn in the log. That is when the broker
@@ -105,8 +89,9 @@ type Conn struct {
 	hurry     context.CancelFunc
 	// Writes is the connection's account with the origin log, which guards it.
 	Writes fair.Account
-	// warned is set once LogDenied has logged a warning.
-	warned bool
+	// socket only supplies the address for log lines.
+	socket net.Conn
+	warned atomic.Bool
 
 	// The connect sets the rest, before the reader and the writer start.
 	Client string
@@ -125,7 +110,7 @@ type Conn struct {
 
 // NewConn returns a connection that ends with ctx at the latest. Its user must call End(nil) when done, to free its contexts.
 func NewConn(ctx context.Context, node *Node, socket net.Conn) *Conn {
-	c := &Conn{Node: node, Socket: socket, Wakeup: worker.Wakeup{Signal: wake.NewSignal(), Pool: node.Workers}}
+	c := &Conn{Node: node, socket: socket}
 	c.Ctx, c.cancel = context.WithCancelCause(ctx)
 	c.Unhurried, c.hurry = context.WithCancel(ctx)
 	return c
@@ -184,11 +169,11 @@ func (c *Conn) CheckReplay(filter string) error {
 	return nil
 }
 
-// LogDenied logs a topic that the client may not use. Only the first is a warning. The writer must not call it.
+// LogDenied logs a topic that the client may not use. Only the first is a warning.
 func (c *Conn) LogDenied(message, name string) {
 	level := slog.LevelDebug
-	if !c.warned {
-		level, c.warned = slog.LevelWarn, true
+	if c.warned.CompareAndSwap(false, true) {
+		level = slog.LevelWarn
 	}
 	if c.Node.Logger.Enabled(context.Background(), level) {
 		c.Log(level, message, slog.String("topic", truncate(name)))
@@ -202,7 +187,7 @@ func (c *Conn) Log(level slog.Level, message string, detail slog.Attr) {
 		user = slog.String("user", truncate(c.User))
 	}
 	c.Node.Logger.LogAttrs(context.Background(), level, message,
-		slog.String("client", truncate(c.Client)), user, slog.String("from", c.Socket.RemoteAddr().String()), detail)
+		slog.String("client", truncate(c.Client)), user, slog.String("from", c.socket.RemoteAddr().String()), detail)
 }
 
 // truncate keeps a client from filling the log with its text.
@@ -269,27 +254,4 @@ func ReadFailure(err error) error {
 		return packets.ErrKeepAliveTimeout
 	}
 	return fmt.Errorf("%w: %w", ErrClientLeft, err)
-}
-
-// DisconnectReason is the reason to record for a connection that ended without a DISCONNECT from its client.
-func DisconnectReason(cause error) entry.DisconnectReason {
-	code, isCode := errors.AsType[packets.Code](cause)
-	if !isCode {
-		return entry.Dropped
-	}
-	switch code.Code {
-	case packets.ErrKeepAliveTimeout.Code:
-		return entry.TimedOut
-	case packets.ErrSessionTakenOver.Code:
-		return entry.TakenOver
-	case packets.ErrNotAuthorized.Code, packets.ErrMaxConnectTime.Code, packets.ErrBadUsernameOrPassword.Code, packets.ErrBanned.Code:
-		return entry.NotAllowed
-	case packets.ErrQuotaExceeded.Code, packets.ErrPacketTooLarge.Code, packets.ErrReceiveMaximum.Code:
-		return entry.OverLimit
-	case packets.ErrServerShuttingDown.Code:
-		return entry.NodeStopped
-	case packets.ErrServerUnavailable.Code, packets.ErrServerBusy.Code:
-		return entry.NodeUnavailable
-	}
-	return entry.Rejected
 }

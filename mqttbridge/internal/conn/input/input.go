@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -42,8 +43,9 @@ type Input struct {
 	// Received counts the bytes that were read from the socket.
 	Received uint64
 
-	conn *env.Conn
-	mu   sync.Mutex
+	conn   *env.Conn
+	socket net.Conn
+	mu     sync.Mutex
 	// deadline limits all reads together, and idle each read. Zero means no limit.
 	deadline time.Time
 	idle     time.Duration
@@ -52,8 +54,8 @@ type Input struct {
 }
 
 // New returns an Input that is ready for the CONNECT. connects is the memory for a large one.
-func New(conn *env.Conn, maxPacketSize int, connects *budget.Budget) *Input {
-	in := &Input{Budget: connects, BudgetTimeout: connectTimeout, conn: conn}
+func New(conn *env.Conn, socket net.Conn, maxPacketSize int, connects *budget.Budget) *Input {
+	in := &Input{Budget: connects, BudgetTimeout: connectTimeout, conn: conn, socket: socket}
 	in.Decoder = codec.NewReader(in, maxPacketSize)
 	in.Decoder.ReadLarge = in.readLarge
 	in.SetDeadline(time.Now().Add(connectTimeout), 0)
@@ -79,7 +81,7 @@ func (in *Input) Read(p []byte) (int, error) {
 		in.setDeadline(in.deadline, in.idle)
 	}
 	in.mu.Unlock()
-	n, err := in.conn.Socket.Read(p)
+	n, err := in.socket.Read(p)
 	in.Received += uint64(n)
 	in.conn.Node.Meters.In.Bytes.Add(n)
 	return n, err
@@ -113,7 +115,7 @@ func (in *Input) Probe() (pipelined, closed bool) {
 		pipelined, err := in.Decoder.Probe()
 		timedOut := errors.Is(err, os.ErrDeadlineExceeded)
 		// On a loaded node the deadline can pass before the read begins, which leaves bytes or a close unseen.
-		if !timedOut || timeout > Linger/2 || !accept.IsReadable(in.conn.Socket) {
+		if !timedOut || timeout > Linger/2 || !accept.IsReadable(in.socket) {
 			return pipelined, err != nil && !timedOut
 		}
 	}
@@ -121,7 +123,7 @@ func (in *Input) Probe() (pipelined, closed bool) {
 
 // HasGivenUp reports whether the client has closed with nothing after its CONNECT. It does not wait for the client.
 func (in *Input) HasGivenUp() bool {
-	if !accept.HasHungUp(in.conn.Socket) {
+	if !accept.HasHungUp(in.socket) {
 		return false
 	}
 	pipelined, closed := in.Probe()
@@ -143,7 +145,7 @@ func (in *Input) setDeadline(deadline time.Time, idle time.Duration) {
 	if idleAt := time.Now().Add(idle); idle > 0 && (deadline.IsZero() || idleAt.Before(deadline)) {
 		deadline = idleAt
 	}
-	_ = in.conn.Socket.SetReadDeadline(deadline) // If this fails, so does the next read.
+	_ = in.socket.SetReadDeadline(deadline) // If this fails, so does the next read.
 }
 
 // BeginClose sets the last deadlines for reads and writes, once the connection is to end. Only its first call counts.
@@ -154,7 +156,7 @@ func (in *Input) BeginClose() {
 		return
 	}
 	in.closeAt = time.Now().Add(Linger)
-	_ = in.conn.Socket.SetWriteDeadline(in.closeAt) // If this fails, so does the next write.
+	_ = in.socket.SetWriteDeadline(in.closeAt) // If this fails, so does the next write.
 	if errors.Is(context.Cause(in.conn.Ctx), packets.ErrSessionTakenOver) {
 		in.setDeadline(time.Now().Add(takenOverTotal), takenOverIdle)
 	} else {
@@ -169,5 +171,5 @@ func (in *Input) Drain() {
 	in.mu.Lock()
 	in.setDeadline(in.closeAt, 0)
 	in.mu.Unlock()
-	_, _ = io.Copy(io.Discard, in.conn.Socket)
+	_, _ = io.Copy(io.Discard, in.socket)
 }

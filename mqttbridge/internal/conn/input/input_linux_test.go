@@ -41,7 +41,7 @@ func TestProbeOnALoadedNodeFindsBytesThatHaveArrived(t *testing.T) {
 	}
 	defer socket.Close()
 
-	in := input.New(&env.Conn{Socket: lateSocket{socket}, Node: new(env.Node)}, 1024, nil)
+	in := input.New(&env.Conn{Node: new(env.Node)}, lateSocket{socket}, 1024, nil)
 	if pipelined, closed := in.Probe(); pipelined || closed {
 		t.Fatalf("a silent client has pipelined %t, closed %t", pipelined, closed)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -37,10 +38,11 @@ type Reader struct {
 	// Disconnect is how the connection is to end, as far as the client has said.
 	Disconnect entry.Disconnect
 
-	conn  *env.Conn
-	node  *env.Node
-	input *input.Input
-	queue *pending.Queue
+	conn     *env.Conn
+	node     *env.Node
+	input    *input.Input
+	queue    *pending.Queue
+	throttle *throttle.Subscriptions
 	// writer is nil until Start.
 	writer      Writer
 	connectedAt time.Time
@@ -65,8 +67,9 @@ type Reader struct {
 }
 
 // New returns the reader of a client whose connect is not yet committed.
-func New(conn *env.Conn, in *input.Input, queue *pending.Queue, connect *codec.Packet, expiry entry.Expiry) *Reader {
-	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, connectedAt: time.Now(), isBridge: connect.Bridge, isV5: codec.Version(connect.ProtocolVersion) == codec.V5}
+func New(conn *env.Conn, in *input.Input, queue *pending.Queue, bound *throttle.Subscriptions, connect *codec.Packet, expiry entry.Expiry) *Reader {
+	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, throttle: bound, connectedAt: time.Now()}
+	r.isBridge, r.isV5 = connect.Bridge, codec.Version(connect.ProtocolVersion) == codec.V5
 	r.Disconnect.Expiry, r.numbering.Producer, r.subscriptions.meters = expiry, conn.Options.Producer, &r.node.Meters
 	if n := r.node.Limits.PublishRate; n > 0 {
 		r.rate = rate.NewLimiter(rate.Limit(n), n)

@@ -30,7 +30,7 @@ func (r *Reader) changeSubscriptions(pk *codec.Packet) error {
 	const bytesPerWeight = 256
 	weight := min(max(len(pk.Filters), 1+pk.FixedHeader.Remaining/bytesPerWeight), limits.Filters)
 	return r.request(weight, func() error {
-		release, err := r.node.Subscriptions.AwaitPacket(r.conn.Ctx, len(pk.Filters))
+		release, err := r.throttle.AwaitPacket(r.conn.Ctx, len(pk.Filters))
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func (w *Writer) deliver() (more bool, err error) {
 	w.deliverSys(&count)
 	w.recheckReplays()
 	// An ending connection must stop at once, because it may have lost its lanes without an event.
-	for len(w.out.bytes) < limits.WriteBytes && w.large == nil && w.conn.Ctx.Err() == nil {
+	for len(w.out.bytes) < limits.WriteBytes && w.large == nil && w.Conn.Ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
 			w.send(d, now, &count)
@@ -50,7 +50,7 @@ func (w *Writer) deliver() (more bool, err error) {
 // send encodes one delivery. If that is too large for the client, it is left out or ends the connection.
 func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.TrafficCount) {
 	m := d.Message
-	if (d.Meta != nil || d.Serial != 0) && w.encoder.Version == codec.V5 {
+	if (d.Meta != nil || d.Serial != 0) && w.Encoder.Version == codec.V5 {
 		var token string
 		if d.Meta != nil {
 			token = d.Meta.Token.Text(w.node.Log.Generation())
@@ -59,7 +59,7 @@ func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.Traff
 	}
 	d.OmitsPayload, w.out.hasDelivery = m.PayloadSize() > largeAbove, true
 	var fits bool
-	w.out.bytes, fits = w.encoder.Publish(w.out.bytes, d)
+	w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, d)
 	switch {
 	case fits:
 		if d.OmitsPayload {
@@ -73,20 +73,20 @@ func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.Traff
 		if d.Dup {
 			w.node.Meters.Resent.Add(1)
 		}
-	case w.conn.Options.Commits != nil: // Only a commit may complete such a client's delivery.
-		w.conn.End(codec.WithReason(packets.ErrPacketTooLarge,
+	case w.Conn.Options.Commits != nil: // Only a commit may complete such a client's delivery.
+		w.Conn.End(codec.WithReason(packets.ErrPacketTooLarge,
 			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", m.Position)))
 	default:
 		w.session.Discard(d)
 		w.node.Meters.Dropped[stats.TooLarge].Add(1)
 		w.node.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
-			"client", w.conn.Client, "topic", m.Topic, "position", uint64(m.Position))
+			"client", w.Conn.Client, "topic", m.Topic, "position", uint64(m.Position))
 	}
 }
 
 // takeInbox gives the session the hub's events and live messages, and reports whether it may now have a step.
 func (w *Writer) takeInbox() (hasInput bool) {
-	events, lives := w.inbox.Take(w.lives[:0], w.session.NeedsInput)
+	events, lives := w.Inbox.Take(w.lives[:0], w.session.NeedsInput)
 	if len(events) > 0 {
 		w.handleEvents(events)
 		w.endStall()
@@ -110,7 +110,7 @@ func (w *Writer) deliverSys(count *env.TrafficCount) {
 		if !due {
 			return
 		}
-		if w.conn.Rights.MayRead(m.Topic) {
+		if w.Conn.Rights.MayRead(m.Topic) {
 			fits := w.sendUnlogged(m.Topic, []byte(m.Payload), session.Delivery{Retain: m.Retain, Subscriptions: m.Subscriptions})
 			if fits {
 				count.AddMessage(len(m.Payload))
@@ -125,9 +125,9 @@ func (w *Writer) updateSys() {
 		w.sys = nil
 		return
 	}
-	w.sys.Update(w.node.Sys.Sample(w.node.SysEvery / 10))
-	w.sysTimer.Reset(w.node.SysEvery)
-	w.conn.Wakeup.Raise()
+	w.sys.Update(w.Shared.Sys.Sample(w.Shared.SysEvery / 10))
+	w.sysTimer.Reset(w.Shared.SysEvery)
+	w.Wakeup.Raise()
 }
 
 // readState is the connection's standing with the store's scheduler, which lets only a few reads run at a time.
@@ -152,7 +152,7 @@ func (w *Writer) readStore(step session.Step) (done bool, _ error) {
 		turn, ok := w.node.Store.Reads().Try(&w.reads.account)
 		if !ok {
 			w.reads.waiting = true
-			w.node.Workers.Go(w.readInTurn)
+			w.Wakeup.Pool.Go(w.readInTurn)
 			return false, nil
 		}
 		w.source.Turn = &turn
@@ -169,11 +169,11 @@ func (w *Writer) readStore(step session.Step) (done bool, _ error) {
 // readInTurn waits for a turn without the lock, and then reads. It does not leave the read to Run,
 // which would keep the turn for as long as a write to the client is blocked.
 func (w *Writer) readInTurn() {
-	turn, err := w.node.Store.Reads().Wait(w.conn.Ctx, &w.reads.account)
+	turn, err := w.node.Store.Reads().Wait(w.Conn.Ctx, &w.reads.account)
 	if err != nil {
 		return
 	}
-	defer w.conn.Wakeup.Raise()
+	defer w.Wakeup.Raise()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.source.Turn, w.reads.waiting = &turn, false
@@ -192,15 +192,15 @@ func (w *Writer) endReadTurn() {
 func (w *Writer) failRead(err error) {
 	switch {
 	case errors.Is(err, source.ErrReplayTruncated):
-		w.conn.End(env.Cannot(err.Error()))
+		w.Conn.End(env.Cannot(err.Error()))
 	case errors.Is(err, state.ErrPruned):
-		w.conn.End(hub.ErrBacklogDropped)
+		w.Conn.End(hub.ErrBacklogDropped)
 	default:
-		w.node.Logger.Error("cannot read the store", "client", w.conn.Client, "error", err)
+		w.node.Logger.Error("cannot read the store", "client", w.Conn.Client, "error", err)
 		reason := "this node cannot read the session's messages"
 		if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {
 			reason = unreadable.Public()
 		}
-		w.conn.End(env.Cannot(reason))
+		w.Conn.End(env.Cannot(reason))
 	}
 }

@@ -22,7 +22,7 @@ import (
 // handleEvents passes what apply has done to the session, and answers the client's requests.
 func (w *Writer) handleEvents(events []state.SessionEvent) {
 	for _, event := range events {
-		if w.island.cannotContinue && w.conn.Options.Commits != nil { // The events are a fork's, and must confirm nothing.
+		if w.island.cannotContinue && w.Conn.Options.Commits != nil { // The events are a fork's, and must confirm nothing.
 			return
 		}
 		existed := w.session.Handle(event)
@@ -45,7 +45,7 @@ func (w *Writer) handleEvents(events []state.SessionEvent) {
 
 // takeRequest returns the SUBSCRIBE or UNSUBSCRIBE that an event is about, and counts it as answered.
 func (w *Writer) takeRequest() pending.Request {
-	r := w.queue.TakeRequest()
+	r := w.Queue.TakeRequest()
 	if r.Release != nil {
 		r.Release()
 	}
@@ -63,16 +63,16 @@ func (w *Writer) sendSuback(at ident.Position, change state.Subscribed) {
 	}
 	w.node.Meters.RefusedFilters.Add(len(change.Refused))
 	var fits bool
-	w.out.bytes, fits = w.encoder.Suback(w.out.bytes, r.ID, r.Codes, strings.Join(r.Reasons, "; "), w.startOf(at, change))
+	w.out.bytes, fits = w.Encoder.Suback(w.out.bytes, r.ID, r.Codes, strings.Join(r.Reasons, "; "), w.startOf(at, change))
 	if !fits {
-		w.conn.End(env.TooLargeForClient("SUBACK"))
+		w.Conn.End(env.TooLargeForClient("SUBACK"))
 	}
 }
 
 // startOf returns, for a client that commits, the value of braid-from that would start
 // where its new subscriptions do. It returns "" if no single value would.
 func (w *Writer) startOf(at ident.Position, change state.Subscribed) (from string) {
-	if w.conn.Options.Commits == nil {
+	if w.Conn.Options.Commits == nil {
 		return ""
 	}
 	for _, sub := range change.Subscriptions {
@@ -98,14 +98,14 @@ func (w *Writer) startOf(at ident.Position, change state.Subscribed) (from strin
 func (w *Writer) subscribeSys(subscriptions []state.Subscription, add func(*sys.Feed, entry.Filter)) {
 	sampled := false
 	for _, sub := range subscriptions {
-		if !topic.IsReserved(sub.Pattern) || w.conn.Options.Commits != nil || w.finished {
+		if !topic.IsReserved(sub.Pattern) || w.Conn.Options.Commits != nil || w.finished {
 			continue
 		}
 		if w.sys == nil {
-			w.sys, w.sysTimer = new(sys.Feed), w.after(w.node.SysEvery, w.updateSys)
+			w.sys, w.sysTimer = new(sys.Feed), w.after(w.Shared.SysEvery, w.updateSys)
 		}
 		if !sampled {
-			w.sys.Update(w.node.Sys.Sample(0))
+			w.sys.Update(w.Shared.Sys.Sample(0))
 			sampled = true
 		}
 		add(w.sys, sub.Filter)
@@ -123,9 +123,9 @@ func (w *Writer) unsubscribe(patterns []string, existed []bool) {
 		}
 	}
 	var fits bool
-	w.out.bytes, fits = w.encoder.Unsuback(w.out.bytes, w.takeRequest().ID, codes)
+	w.out.bytes, fits = w.Encoder.Unsuback(w.out.bytes, w.takeRequest().ID, codes)
 	if !fits {
-		w.conn.End(env.TooLargeForClient("UNSUBACK"))
+		w.Conn.End(env.TooLargeForClient("UNSUBACK"))
 	}
 }
 
@@ -136,7 +136,7 @@ func (w *Writer) Commit(id ident.PacketID, request extension.CommitRequest) {
 	w.session.Commit(id, request)
 	w.endStall()
 	w.scheduleProgress()
-	w.conn.Wakeup.Raise()
+	w.Wakeup.Raise()
 }
 
 // sendCommitReports sends a client that commits its confirmations and grant notices. An ending
@@ -147,13 +147,13 @@ func (w *Writer) sendCommitReports() {
 			w.out.answered++
 		}
 		switch {
-		case w.conn.Ctx.Err() != nil:
+		case w.Conn.Ctx.Err() != nil:
 		case report.Notice == nil:
 			w.sendAck(session.Ack{Kind: session.Puback, ID: report.Confirms})
 		default:
 			fits := w.sendUnlogged(extension.GrantTopic, report.Notice.Encode(), session.Delivery{})
 			if !fits {
-				w.conn.End(codec.WithReason(packets.ErrPacketTooLarge, "a grant notice is over the client's Maximum Packet Size"))
+				w.Conn.End(codec.WithReason(packets.ErrPacketTooLarge, "a grant notice is over the client's Maximum Packet Size"))
 			}
 		}
 	}
@@ -162,21 +162,21 @@ func (w *Writer) sendCommitReports() {
 // sendUnlogged encodes a message of the broker's own, at QoS 0, and reports whether the client can take its size.
 func (w *Writer) sendUnlogged(topic string, payload []byte, d session.Delivery) (fits bool) {
 	d.Message = &state.Message{Publish: entry.Publish{Topic: topic, Payload: payload}}
-	w.out.bytes, fits = w.encoder.Publish(w.out.bytes, d)
+	w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, d)
 	return fits
 }
 
 // RecheckRights ends a connection whose will, replays or shared subscriptions are no
 // longer allowed. All other rights are checked message by message.
 func (w *Writer) RecheckRights() {
-	if w.conn.WillIsDenied() {
-		w.conn.End(env.Forbidden("the will's topic is no longer allowed"))
+	if w.Conn.WillIsDenied() {
+		w.Conn.End(env.Forbidden("the will's topic is no longer allowed"))
 	}
 	w.mu.Lock()
 	w.recheckReplays()
 	groups := w.session.Groups()
 	w.mu.Unlock()
-	if pattern := w.conn.DeniedGroup(groups); pattern != "" {
-		w.conn.End(env.GroupForbidden(pattern))
+	if pattern := w.Conn.DeniedGroup(groups); pattern != "" {
+		w.Conn.End(env.GroupForbidden(pattern))
 	}
 }

@@ -30,13 +30,13 @@ type islandState struct {
 
 // startIsland switches the session to the fork. Producers and clients that commit are disconnected.
 func (w *Writer) startIsland(started hub.IslandStarted) {
-	if w.conn.Options.NeedsQuorum() {
-		w.conn.End(env.ErrNeedsQuorum)
+	if w.Conn.Options.NeedsQuorum() {
+		w.Conn.End(env.ErrNeedsQuorum)
 	}
 	if w.island.cannotContinue {
 		return
 	}
-	if w.conn.Options.Commits != nil {
+	if w.Conn.Options.Commits != nil {
 		w.island.cannotContinue = true // The fork is set all the same, since the island must log the will.
 	} else {
 		w.appendProgress(w.session.BeforeIsland())
@@ -52,8 +52,8 @@ func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
 		return
 	}
 	w.appendProgress(w.session.BeforeRejoin())
-	epoch := w.conn.Epoch
-	stored, err := w.node.Store.Session(w.conn.Client)
+	epoch := w.Conn.Epoch
+	stored, err := w.node.Store.Session(w.Conn.Client)
 	switch {
 	case err != nil:
 		err = env.Unavailable(err)
@@ -62,14 +62,14 @@ func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
 		// If the cluster has published a will, that is older than what the client has published here, so the will
 		// is needed again. But a client that has reconnected to this node must not appear to be gone.
 		reconnected := stored.Epoch.Origin == epoch.Origin && epoch.Before(stored.Epoch)
-		if !reconnected && (w.conn.WroteWillTopic.Load() || w.island.acceptedConnect && stored.Epoch != epoch) {
+		if !reconnected && (w.Conn.WroteWillTopic.Load() || w.island.acceptedConnect && stored.Epoch != epoch) {
 			w.appendWill()
 		}
-	case ended.WillPublished || ended.AfterSnapshot && w.conn.Will != nil:
+	case ended.WillPublished || ended.AfterSnapshot && w.Conn.Will != nil:
 		err = errWillPublished
 	case stored.CarriedOver.Lost > w.island.untoldLosses:
 		err = hub.ErrBacklogDropped
-	case ended.AfterSnapshot && w.queue.AwaitsQuorum():
+	case ended.AfterSnapshot && w.Queue.AwaitsQuorum():
 		err = errQoS2Unfinished
 	default:
 		if ok := w.session.Rejoin(at, stored); !ok {
@@ -77,15 +77,15 @@ func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
 		}
 	}
 	w.source.Fork, w.island.cannotContinue, w.island.acceptedConnect = nil, err != nil, false
-	w.conn.WroteWillTopic.Store(false)
+	w.Conn.WroteWillTopic.Store(false)
 	if err != nil {
-		w.conn.End(err)
+		w.Conn.End(err)
 	}
 }
 
 // appendWillIfDue comes before a disconnect, and acts only on an island. A will with a delay is left to the fork's timers.
 func (w *Writer) appendWillIfDue(disconnect entry.Disconnect) {
-	if w.source.Fork != nil && !disconnect.DropWill && min(w.conn.WillDelay, disconnect.Expiry) == 0 && !w.inbox.Ended() {
+	if w.source.Fork != nil && !disconnect.DropWill && min(w.Conn.WillDelay, disconnect.Expiry) == 0 && !w.Inbox.Ended() {
 		w.appendWill()
 	}
 }
@@ -93,9 +93,9 @@ func (w *Writer) appendWillIfDue(disconnect entry.Disconnect) {
 // appendWill logs the will as a publish of the island's own. Apply would stamp it only at
 // the heal, and it would then outrank all that the device has published since.
 func (w *Writer) appendWill() {
-	if w.conn.Will != nil && !w.finished && !w.conn.WillIsDenied() {
-		will := *w.conn.Will
-		will.WillOf = &w.conn.Epoch
-		_ = w.conn.Append(&will, nil) // This fails only if the origin has ended, whose seal publishes the will.
+	if w.Conn.Will != nil && !w.finished && !w.Conn.WillIsDenied() {
+		will := *w.Conn.Will
+		will.WillOf = &w.Conn.Epoch
+		_ = w.Conn.Append(&will, nil) // This fails only if the origin has ended, whose seal publishes the will.
 	}
 }

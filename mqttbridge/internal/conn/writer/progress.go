@@ -35,7 +35,7 @@ func (w *Writer) scheduleProgress() {
 		return
 	}
 	w.meterInflight(w.session.Inflight())
-	p, commits := &w.progress, w.conn.Options.Commits != nil
+	p, commits := &w.progress, w.Conn.Options.Commits != nil
 	switch urgency := w.session.Urgency(); {
 	case urgency == session.Now:
 		w.appendProgressInTurn(true)
@@ -70,11 +70,11 @@ func (w *Writer) meterInflight(inflight int) {
 func (w *Writer) appendProgressInTurn(urgent bool) {
 	if w.progress.hurry == nil {
 		cost := entry.ProgressCost(w.session.Inflight())
-		if w.node.Log.TryTurn(&w.conn.Writes, cost) {
+		if w.node.Log.TryTurn(&w.Conn.Writes, cost) {
 			w.appendProgress(w.session.Progress())
 			return
 		}
-		unhurried, hurry := context.WithCancel(w.conn.Ctx)
+		unhurried, hurry := context.WithCancel(w.Conn.Ctx)
 		w.progress.hurry = hurry
 		w.running.Go(func() {
 			defer hurry()
@@ -90,11 +90,11 @@ func (w *Writer) appendProgressInTurn(urgent bool) {
 func (w *Writer) appendProgressLater(unhurried context.Context, cost int) {
 	w.node.Log.AwaitTurn(unhurried, nil, cost)
 	if unhurried.Err() != nil {
-		w.node.Log.AwaitTurn(w.conn.Ctx, &w.conn.Writes, cost)
+		w.node.Log.AwaitTurn(w.Conn.Ctx, &w.Conn.Writes, cost)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.conn.Ctx.Err() != nil {
+	if w.Conn.Ctx.Err() != nil {
 		return // The disconnect carries the progress of an ending connection.
 	}
 	w.progress.hurry = nil
@@ -108,8 +108,8 @@ func (w *Writer) appendProgress(p *entry.Progress) {
 	if p == nil || w.finished {
 		return
 	}
-	if err := w.conn.Append(p, nil); err != nil {
-		w.conn.End(err)
+	if err := w.Conn.Append(p, nil); err != nil {
+		w.Conn.End(err)
 	}
 }
 
@@ -120,7 +120,7 @@ func (w *Writer) tick() {
 	w.takeWork()
 	w.session.Tick(!w.writingSince.IsZero() && time.Since(w.writingSince) >= tickEvery)
 	w.scheduleProgress()
-	w.conn.Wakeup.Raise()
+	w.Wakeup.Raise()
 }
 
 // watchFloor is for a session that cannot be resumed, and so needs no regular progress. Retention keeps the log
@@ -147,7 +147,7 @@ func (w *Writer) BeforeSubscribe() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p := w.session.BeforeSubscribe(); p != nil {
-		return w.conn.Append(p, nil)
+		return w.Conn.Append(p, nil)
 	}
 	return nil
 }
@@ -158,13 +158,13 @@ func (w *Writer) Finish(disconnect entry.Disconnect) {
 	w.mu.Lock()
 	cost := entry.ProgressCost(w.session.Inflight())
 	w.mu.Unlock()
-	if !w.node.Log.TryTurn(&w.conn.Writes, cost) {
-		w.node.Log.AwaitTurn(w.conn.Unhurried, nil, cost)
+	if !w.node.Log.TryTurn(&w.Conn.Writes, cost) {
+		w.node.Log.AwaitTurn(w.Conn.Unhurried, nil, cost)
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.queue.StopDeferring()
+	w.Queue.StopDeferring()
 	w.takeWork()
 	w.appendWillIfDue(disconnect)
 	w.finished, disconnect.Progress = true, w.session.LastProgress()
@@ -175,6 +175,6 @@ func (w *Writer) Finish(disconnect entry.Disconnect) {
 	}
 	w.updateReplaySlot()
 	w.meterInflight(0)
-	_ = w.conn.Append(&disconnect, nil) // This fails only if the origin has ended, which ends its connections too.
-	w.conn.Wakeup.Raise()
+	_ = w.Conn.Append(&disconnect, nil) // This fails only if the origin has ended, which ends its connections too.
+	w.Wakeup.Raise()
 }

@@ -13,7 +13,7 @@ type replayState struct {
 func (w *Writer) ReserveReplay() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.replays.hasSlot = w.replays.hasSlot || w.node.Replays.Take(w.node.Limits.Replays)
+	w.replays.hasSlot = w.replays.hasSlot || w.Shared.Replays.Take(w.node.Limits.Replays)
 	if w.replays.hasSlot {
 		w.replays.reserved++
 	}
@@ -26,9 +26,9 @@ func (w *Writer) updateReplaySlot() {
 	wanted := !w.finished && (w.replays.reserved > 0 || !w.stall.stalled && w.session.Replaying())
 	switch {
 	case wanted && !w.replays.hasSlot:
-		w.node.Replays.Take(0)
+		w.Shared.Replays.Take(0)
 	case !wanted && w.replays.hasSlot:
-		w.node.Replays.Release()
+		w.Shared.Replays.Release()
 	}
 	w.replays.hasSlot = wanted
 }
@@ -36,15 +36,15 @@ func (w *Writer) updateReplaySlot() {
 // recheckReplays gives up the unfinished replays that are no longer allowed, and ends the connection to say so.
 // Otherwise the rest of their history would be left out silently. It checks once for each revision of the rights.
 func (w *Writer) recheckReplays() {
-	revision := w.conn.Rights.Revision()
+	revision := w.Conn.Rights.Revision()
 	if revision == w.replays.checkedRevision || w.finished || !w.session.Replaying() {
 		return
 	}
 	w.replays.checkedRevision = revision
 	w.session.AbortReplays(func(filter string) bool {
-		err := w.conn.CheckReplay(filter)
+		err := w.Conn.CheckReplay(filter)
 		if err != nil {
-			w.conn.End(err)
+			w.Conn.End(err)
 		}
 		return err != nil
 	})

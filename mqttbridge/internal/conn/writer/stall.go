@@ -53,7 +53,7 @@ func (w *Writer) beginStall() {
 	s.stalled, s.count = true, s.count+1
 	w.node.Meters.Stalls.Add(1)
 	w.session.ReleaseMessages()
-	w.inbox.SetStalled(true)
+	w.Inbox.SetStalled(true)
 	if w.large != nil {
 		w.large.unsent = nil
 	}
@@ -67,8 +67,8 @@ func (w *Writer) endStall() {
 	if s.stalled {
 		s.stalled, s.timeout = false, min(2*s.timeout, maxStallTimeout)
 		w.session.ResumeReads()
-		w.inbox.SetStalled(false)
+		w.Inbox.SetStalled(false)
 		w.startStallTimer(true)
-		w.conn.Wakeup.Raise()
+		w.Wakeup.Raise()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -23,6 +24,8 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/worker"
 	"github.com/braidmq/braidmq/mqttbridge/internal/hub"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 	"github.com/braidmq/braidmq/mqttbridge/internal/source"
@@ -32,12 +35,30 @@ import (
 // buffers lets an idle connection hold no output buffer.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
+// Shared is what only the writers of a node share.
+type Shared struct {
+	// Sys samples the $SYS topics, and SysEvery is the time between their updates.
+	Sys      *sys.Sampler
+	SysEvery time.Duration
+	// Replays has a slot for each connection with a replay under way.
+	Replays throttle.Slots
+}
+
+// Parts is what the connect hands over to a Writer.
+type Parts struct {
+	Conn    *env.Conn
+	Shared  *Shared
+	Wakeup  *worker.Wakeup
+	Inbox   *hub.Inbox
+	Queue   *pending.Queue
+	Encoder codec.Writer
+	Socket  net.Conn
+}
+
 // Writer is safe for concurrent use. Its unexported methods need its lock unless they say otherwise.
 type Writer struct {
-	conn  *env.Conn
-	node  *env.Node
-	inbox *hub.Inbox
-	queue *pending.Queue
+	Parts
+	node *env.Node
 	// running counts Run, until it has sent the last packet, and any progress that waits for its turn.
 	running sync.WaitGroup
 
@@ -46,7 +67,6 @@ type Writer struct {
 	mu      sync.Mutex
 	session *session.Session
 	source  source.Source
-	encoder codec.Writer
 	out     output
 	// large is nil unless a large payload belongs in out, or is being written.
 	large *largePayload
@@ -81,23 +101,22 @@ type output struct {
 }
 
 // New resumes the session that events[0], a state.Connected, describes. The CONNACK is sent when Run is called.
-func New(conn *env.Conn, inbox *hub.Inbox, queue *pending.Queue, encoder codec.Writer,
-	settings session.Connection, connack codec.Connack, events []state.SessionEvent) *Writer {
-	node, connected := conn.Node, events[0].Change.(state.Connected)
-	w := &Writer{conn: conn, node: node, inbox: inbox, queue: queue, encoder: encoder}
-	w.conn.Wakeup.Job = w.Run
+func New(parts Parts, settings session.Connection, connack codec.Connack, events []state.SessionEvent) *Writer {
+	node, connected := parts.Conn.Node, events[0].Change.(state.Connected)
+	w := &Writer{Parts: parts, node: node}
+	w.Wakeup.Job = w.Run
 	w.running.Add(1)
 	w.mu.Lock() // The steps below may start timers.
 	defer w.mu.Unlock()
 
-	w.inbox.Resume(connected)
+	w.Inbox.Resume(connected)
 	w.source = source.Source{Cluster: node.Store, CarriedThrough: connected.Trimmed}
 	if settings.Persistent {
 		w.source.CarriedThrough = math.MaxUint64
 	}
 	settings.Since, settings.Sites, settings.Dropped = events[0].At, w.source.Site, &node.Meters.Dropped
 	w.session = session.New(settings, connected.Session, connected.Subscriptions)
-	w.out.bytes = w.encoder.Connack(nil, connack)
+	w.out.bytes = w.Encoder.Connack(nil, connack)
 	w.subscribeSys(connected.Subscriptions, (*sys.Feed).Resume)
 	w.island.untoldLosses = connected.Session.CarriedOver.Lost - connack.Lost
 	w.handleEvents(events[1:])
@@ -108,16 +127,16 @@ func New(conn *env.Conn, inbox *hub.Inbox, queue *pending.Queue, encoder codec.W
 // Run sends until nothing is left to do. The connect calls it once, and the Wakeup whenever there is new work.
 func (w *Writer) Run() {
 	for {
-		w.conn.Wakeup.Reset()
-		if w.conn.Ctx.Err() != nil {
+		w.Wakeup.Reset()
+		if w.Conn.Ctx.Err() != nil {
 			w.sendLastPackets()
 			w.running.Done()
 			return
 		}
-		endTurn := w.inbox.AwaitBroadcastTurn(w.conn.Ctx)
+		endTurn := w.Inbox.AwaitBroadcastTurn(w.Conn.Ctx)
 		more := w.fillAndFlush()
 		endTurn()
-		if !more && w.conn.Wakeup.TrySleep() {
+		if !more && w.Wakeup.TrySleep() {
 			return
 		}
 	}
@@ -135,7 +154,7 @@ func (w *Writer) fillAndFlush() (more bool) {
 // fill puts answers and then deliveries in the output, and reports whether more is to do.
 func (w *Writer) fill() (more bool) {
 	w.takeWork()
-	if w.conn.Ctx.Err() == nil && !w.writeFailed && !w.session.AwaitsRebase() {
+	if w.Conn.Ctx.Err() == nil && !w.writeFailed && !w.session.AwaitsRebase() {
 		var err error
 		// A read may fail because its fork was closed. The inbox then has the event that ends the island.
 		if more, err = w.deliver(); err != nil && (w.source.Fork == nil || w.source.Fork == w.node.Hub.Fork()) {
@@ -143,10 +162,10 @@ func (w *Writer) fill() (more bool) {
 		}
 	}
 	if w.session.WindowAwaitsQuorum() {
-		w.conn.End(errWindowAwaitsQuorum)
+		w.Conn.End(errWindowAwaitsQuorum)
 	}
 	if pattern := w.session.DeniedGroup(); pattern != "" {
-		w.conn.End(env.GroupForbidden(pattern))
+		w.Conn.End(env.GroupForbidden(pattern))
 	}
 	w.stall.writerIdle = !more && !w.reads.waiting
 	w.updateReplaySlot()
@@ -160,12 +179,12 @@ func (w *Writer) takeWork() {
 		w.out.pooled = buffers.Get().(*[]byte)
 		w.out.bytes = append((*w.out.pooled)[:0], w.out.bytes...)
 	}
-	w.batch, w.stall.writerIdle = w.queue.Take(w.batch), false
+	w.batch, w.stall.writerIdle = w.Queue.Take(w.batch), false
 	for _, answer := range w.batch.Answers {
 		w.sendAck(answer)
 	}
 	for range w.batch.Pings {
-		w.out.bytes = w.encoder.Pingresp(w.out.bytes)
+		w.out.bytes = w.Encoder.Pingresp(w.out.bytes)
 	}
 	if len(w.batch.Acks) > 0 {
 		w.endStall()
@@ -174,7 +193,7 @@ func (w *Writer) takeWork() {
 	for _, ack := range w.batch.Acks {
 		switch result := w.session.Acknowledge(ack); {
 		case result == session.WrongType:
-			w.conn.End(codec.WithReason(packets.ErrProtocolViolation, fmt.Sprintf(
+			w.Conn.End(codec.WithReason(packets.ErrProtocolViolation, fmt.Sprintf(
 				"a %s cannot answer delivery %d: QoS 1 takes a PUBACK, and QoS 2 a PUBREC and then a PUBCOMP",
 				strings.ToUpper(packets.PacketNames[byte(ack.Kind)]), ack.ID)))
 		case result == session.UnknownID && ack.Kind == session.Pubrec && ack.Code < packets.ErrUnspecifiedError.Code:
@@ -184,11 +203,11 @@ func (w *Writer) takeWork() {
 		}
 	}
 	w.out.answered += len(w.batch.Answers) + w.batch.Pings + unknown
-	w.queue.Release(len(w.batch.Acks) - unknown)
+	w.Queue.Release(len(w.batch.Acks) - unknown)
 	w.takeInbox()
 }
 
-func (w *Writer) sendAck(ack session.Ack) { w.out.bytes = w.encoder.Ack(w.out.bytes, ack) }
+func (w *Writer) sendAck(ack session.Ack) { w.out.bytes = w.Encoder.Ack(w.out.bytes, ack) }
 
 // flush writes the output to the socket.
 func (w *Writer) flush() {
@@ -197,14 +216,14 @@ func (w *Writer) flush() {
 	}
 	out := w.out
 	w.out = output{}
-	w.node.Meters.Out.Packets.Add(w.encoder.TakeCount())
+	w.node.Meters.Out.Packets.Add(w.Encoder.TakeCount())
 	if w.large != nil {
 		w.writeWithLarge(out.bytes)
 	} else {
 		w.write(out.bytes, out.hasDelivery)
 	}
 	w.updateStallTimer()
-	w.queue.Release(out.answered)
+	w.Queue.Release(out.answered)
 	if out.pooled != nil && cap(out.bytes) <= 4*limits.WriteBytes {
 		*out.pooled = out.bytes
 		buffers.Put(out.pooled)
@@ -220,7 +239,7 @@ func (w *Writer) write(b []byte, isDelivery bool) {
 	w.startStallTimer(isDelivery)
 	w.writingSince = time.Now()
 	w.mu.Unlock()
-	n, err := w.conn.Socket.Write(b)
+	n, err := w.Socket.Write(b)
 	w.node.Meters.Out.Bytes.Add(n)
 	w.mu.Lock()
 	w.writingSince, w.writeFailed = time.Time{}, err != nil
@@ -235,22 +254,22 @@ func (w *Writer) write(b []byte, isDelivery bool) {
 func (w *Writer) sendLastPackets() {
 	for timeout := time.After(input.Linger / 2); timeout != nil; {
 		w.fillAndFlush()
-		if w.queue.IsEmpty() {
+		if w.Queue.IsEmpty() {
 			break
 		}
 		select {
-		case <-w.conn.Wakeup.Signal:
+		case <-w.Wakeup.Signal:
 		case <-timeout:
 			timeout = nil
 		}
 	}
-	if code, ok := errors.AsType[packets.Code](context.Cause(w.conn.Ctx)); ok {
+	if code, ok := errors.AsType[packets.Code](context.Cause(w.Conn.Ctx)); ok {
 		w.mu.Lock()
-		w.out.bytes = w.encoder.Disconnect(w.out.bytes, code)
+		w.out.bytes = w.Encoder.Disconnect(w.out.bytes, code)
 		w.flush()
 		w.mu.Unlock()
 	}
-	_ = accept.CloseWrite(w.conn.Socket) // The client may be gone already.
+	_ = accept.CloseWrite(w.Socket) // The client may be gone already.
 }
 
 // Wait follows Finish, and returns when the writer has stopped.
