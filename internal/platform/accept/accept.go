@@ -33,3 +33,38 @@ func (r retrying) Accept() (net.Conn, error) {
 		time.Sleep(retryPause)
 	}
 }
+
+// wrapping is a listener that wraps each socket that it accepts.
+type wrapping struct {
+	net.Listener
+	wrap func(socket net.Conn) net.Conn
+}
+
+func (l wrapping) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return l.wrap(socket), nil
+}
+
+// FindLayer returns the first T among conn and the connections that it wraps. A wrapper exposes the
+// next one with a NetConn method, as *tls.Conn does.
+func FindLayer[T any](conn net.Conn) (T, bool) {
+	for {
+		found, ok := conn.(T)
+		layer, more := conn.(interface{ NetConn() net.Conn })
+		if ok || !more {
+			return found, ok
+		}
+		conn = layer.NetConn()
+	}
+}
+
+// CloseWrite closes the sending half of conn, if conn supports that.
+func CloseWrite(conn net.Conn) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}

@@ -12,12 +12,6 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A listener warns of a burst of failed handshakes, and then of one in each interval.
-const (
-	handshakeWarningBurst    = 5
-	handshakeWarningInterval = 10 * time.Second
-)
-
 // HandshakeLog logs why the TLS handshakes of one listener fail. Failures over its rate, and those
 // of sockets that sent nothing, such as a balancer's probes, are logged at the debug level.
 type HandshakeLog struct {
@@ -28,11 +22,14 @@ type HandshakeLog struct {
 
 // NewHandshakeLog returns a log that adds cipherAdvice, if there is any, where no cipher suite is shared.
 func NewHandshakeLog(logger *slog.Logger, cipherAdvice string) *HandshakeLog {
-	return &HandshakeLog{logger: LimitWarnings(logger, handshakeWarningBurst, rate.Every(handshakeWarningInterval)), cipherAdvice: cipherAdvice}
+	const burst, thenOneEvery = 5, 10 * time.Second
+	return &HandshakeLog{LimitWarnings(logger, burst, rate.Every(thenOneEvery)), cipherAdvice}
 }
 
 // Watched wraps the listener under TLS, so that Failed can tell whether a client has sent anything.
-func Watched(l net.Listener) net.Listener { return watchedListener{l} }
+func Watched(l net.Listener) net.Listener {
+	return wrapping{l, func(socket net.Conn) net.Conn { return &watchedConn{Conn: socket} }}
+}
 
 // Failed logs the failure of a handshake. conn must wrap a socket from Watched.
 func (h *HandshakeLog) Failed(conn net.Conn, err error) {
@@ -65,16 +62,6 @@ func (h *HandshakeLog) advice(err error) string {
 		return "the client hung up: it may not trust this node's certificate, or may have run out of memory"
 	}
 	return ""
-}
-
-type watchedListener struct{ net.Listener }
-
-func (l watchedListener) Accept() (net.Conn, error) {
-	socket, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &watchedConn{Conn: socket}, nil
 }
 
 type watchedConn struct {

@@ -28,8 +28,8 @@ type Limiter struct {
 }
 
 // NewLimiter returns a Limiter that evicts no socket until it has been open for grace.
-func NewLimiter(maxSockets, maxStrangers int, grace time.Duration) *Limiter {
-	return &Limiter{maxSockets: maxSockets, maxUnauthenticated: maxStrangers, grace: grace, handshakes: newHandshakeQueue()}
+func NewLimiter(maxSockets, maxUnauthenticated int, grace time.Duration) *Limiter {
+	return &Limiter{maxSockets: maxSockets, maxUnauthenticated: maxUnauthenticated, grace: grace, handshakes: newHandshakeQueue()}
 }
 
 // Load returns the current counts.
@@ -127,8 +127,7 @@ func (c *limitedConn) unlist(closing bool) (wasListed bool) {
 	lim := c.listener.limiter
 	lim.mu.Lock()
 	defer lim.mu.Unlock()
-	wasListed = c.element != nil
-	if wasListed {
+	if wasListed = c.element != nil; wasListed {
 		lim.unauthenticated.Remove(c.element)
 	}
 	if closing && !c.closed {

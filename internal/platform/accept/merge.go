@@ -13,7 +13,14 @@ func Merge(listeners ...net.Listener) net.Listener {
 		return listeners[0]
 	}
 	m := &merged{listeners: listeners, results: make(chan acceptResult), closed: make(chan struct{})}
-	m.close = sync.OnceValue(m.closeAll)
+	m.close = sync.OnceValue(func() (err error) {
+		close(m.closed)
+		for _, l := range listeners {
+			err = errors.Join(err, l.Close())
+		}
+		m.accepting.Wait()
+		return err
+	})
 	for _, l := range listeners {
 		m.accepting.Go(func() { m.forward(l) })
 	}
@@ -70,15 +77,6 @@ func (m *merged) Accept() (net.Conn, error) {
 	case <-m.closed:
 		return nil, net.ErrClosed
 	}
-}
-
-func (m *merged) closeAll() (err error) {
-	close(m.closed)
-	for _, l := range m.listeners {
-		err = errors.Join(err, l.Close())
-	}
-	m.accepting.Wait()
-	return err
 }
 
 func (m *merged) Close() error   { return m.close() }

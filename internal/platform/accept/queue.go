@@ -113,8 +113,6 @@ type Request struct {
 	Gone func() bool
 }
 
-func (r Request) isGone() bool { return r.Gone != nil && r.Gone() }
-
 // source returns the address that the request counts against. An IPv6 /64 is one, since its owner may use all of it.
 func (r Request) source() netip.Addr {
 	tcp, _ := r.From.(*net.TCPAddr)
@@ -145,44 +143,37 @@ type Turn struct {
 // turn in time is refused, but only after a second: immediate retries would cost more than the wait.
 func (q *Queue) Wait(ctx context.Context, r Request) (*Turn, error) {
 	t := &Turn{queue: q, source: r.source(), asked: time.Now()}
-	granted := q.join(t, r.Begun)
-	if granted {
+	if granted := q.join(t, r.Begun); granted {
 		return t, nil
 	}
-	err := t.await(ctx, r)
-	if err == nil {
-		return t, nil
+	if err := t.await(ctx, r.Gone); err != nil {
+		t.End()
+		return nil, err
 	}
-	t.End()
-	switch {
-	case errors.Is(err, ErrBusy):
-		q.busy.Add(1)
-	case errors.Is(err, ErrGone):
-		q.abandoned.Add(1)
-	}
-	return nil, err
+	return t, nil
 }
 
-func (t *Turn) await(ctx context.Context, r Request) error {
+func (t *Turn) await(ctx context.Context, gone func() bool) error {
 	check := time.NewTicker(checkEvery)
 	defer check.Stop()
-	for {
+	for granted := false; ; {
 		select {
 		case <-t.granted:
-			// Whatever else is ready to run goes first, so a busy node admits fewer clients.
-			runtime.Gosched()
-			if r.isGone() {
-				return ErrGone
-			}
-			return nil
+			granted = true
+			runtime.Gosched() // Whatever else is ready to run goes first, so a busy node admits fewer clients.
 		case <-check.C:
-			if r.isGone() {
-				return ErrGone
-			} else if t.leaveIfTooLate() {
-				return ErrBusy
-			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
+		}
+		switch {
+		case gone != nil && gone():
+			t.queue.abandoned.Add(1)
+			return ErrGone
+		case granted:
+			return nil
+		case t.leaveIfTooLate():
+			t.queue.busy.Add(1)
+			return ErrBusy
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,15 +99,14 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 		return u.readAll()
 	}
 	defer file.Close()
-	size, err := io.CopyBuffer(spoolWriter{file}, io.LimitReader(u.From, int64(u.readLimit())), make([]byte, copyBytes(u.Size)))
-	if err == nil && !u.SizeUnknown && int(size) < u.Size {
-		err = io.ErrUnexpectedEOF
+	// The buffer is an eighth of the upload at most, unless a small packet may take more anyway.
+	buffer := make([]byte, max(limits.SmallPacketBytes, min(u.Size/8, 128*limits.KiB)))
+	size, err := io.CopyBuffer(spoolWriter{file}, u.limited(), buffer)
+	if err != nil || !u.SizeUnknown && int(size) < u.Size {
+		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
 	}
 	u.Size = int(size)
-	if err == nil {
-		err = s.awaitMemory(ctx, u, h)
-	}
-	if err != nil {
+	if err := s.awaitMemory(ctx, u, h); err != nil {
 		return nil, err
 	}
 	whole := make([]byte, size)
@@ -116,10 +116,6 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 	return whole, nil
 }
 
-// copyBytes returns the size of the buffer that copies an upload to its file: an eighth of the upload,
-// up to 128 KiB, but no less than a small packet may take anyway.
-func copyBytes(size int) int { return max(limits.SmallPacketBytes, min(size/8, 128*limits.KiB)) }
-
 func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) {
 	h.Pause()
 	h.memory, err = u.take(ctx, s.loaded)
@@ -127,17 +123,17 @@ func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) 
 	return err
 }
 
-// readLimit allows one byte more if the size is unknown, so that From can report an upload that is too long.
-func (u Upload) readLimit() int {
+// limited allows one byte more if the size is unknown, so that From can report an upload that is too long.
+func (u Upload) limited() io.Reader {
 	if u.SizeUnknown {
-		return u.Size + 1
+		u.Size++
 	}
-	return u.Size
+	return io.LimitReader(u.From, int64(u.Size))
 }
 
 func (u Upload) readAll() ([]byte, error) {
 	if u.SizeUnknown {
-		return io.ReadAll(io.LimitReader(u.From, int64(u.readLimit())))
+		return io.ReadAll(u.limited())
 	}
 	whole := make([]byte, u.Size)
 	_, err := io.ReadFull(u.From, whole)

@@ -3,6 +3,7 @@ package hub
 import (
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
@@ -14,7 +15,11 @@ import (
 // subscribers are the inboxes that have one filter. The hub's lock guards them.
 type subscribers struct {
 	inboxes inboxSet
-	flood   floodState
+	// deliveries counts the filter's deliveries since it last had one while the node kept up.
+	deliveries int
+	// The filter's messages are skipped as a flood up to skippedThrough, and until skipUntil.
+	skippedThrough ident.Position
+	skipUntil      time.Time
 }
 
 func (h *Hub) addFilters(in *Inbox, subscriptions []state.Subscription) {

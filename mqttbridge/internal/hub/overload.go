@@ -50,13 +50,6 @@ const (
 	floodPause = 250 * time.Millisecond
 )
 
-type floodState struct {
-	// deliveries counts the filter's deliveries since it last had one while the node kept up.
-	deliveries     int
-	skippedThrough ident.Position
-	skipUntil      time.Time
-}
-
 // endOfRun is the position of the last message before the first session event. A connection must not read
 // the store past such an event before it has been told of it, so messages are skipped a run at a time.
 func endOfRun(events []state.Event) (end ident.Position) {
@@ -73,23 +66,22 @@ func endOfRun(events []state.Event) (end ident.Position) {
 
 // skipIfFlooded decides whether the subscribers are to read m and the rest of its run from the store, and if so tells them.
 func (h *Hub) skipIfFlooded(s *subscribers, m *state.Message, runEnd ident.Position) (skipped bool) {
-	f := &s.flood
-	if m.Position <= f.skippedThrough {
+	if m.Position <= s.skippedThrough {
 		return true
 	}
 	if len(s.inboxes) < floodSubscribers || h.island != nil {
 		return false
 	}
-	f.deliveries += len(s.inboxes)
+	s.deliveries += len(s.inboxes)
 	if h.IsBehind == nil || !h.IsBehind() {
-		f.deliveries = 0
+		s.deliveries = 0
 	}
-	if now := time.Now(); f.deliveries > floodDeliveries {
-		f.deliveries, f.skipUntil = 0, now.Add(floodPause)
-	} else if !now.Before(f.skipUntil) {
+	if now := time.Now(); s.deliveries > floodDeliveries {
+		s.deliveries, s.skipUntil = 0, now.Add(floodPause)
+	} else if !now.Before(s.skipUntil) {
 		return false
 	}
-	f.skippedThrough = runEnd
+	s.skippedThrough = runEnd
 	for in := range s.inboxes {
 		if in.skippedThrough < runEnd && !in.ended {
 			in.mu.Lock()

@@ -70,11 +70,11 @@ func (q *Queue) reserve(ctx context.Context, n int, hold *budget.Hold) error {
 		defer hold.Pause()
 	}
 	for q.reserved+n > capacity {
+		q.wakeup.Raise() // AddAck may have left work without waking the writer.
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		q.mu.Unlock()
-		q.wakeup.Raise() // AddAck may have left work without waking the writer.
 		select {
 		case <-q.freed:
 		case <-ctx.Done():

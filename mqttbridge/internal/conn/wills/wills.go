@@ -17,10 +17,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 )
 
-const (
-	retryAfter     = time.Second
-	barrierTimeout = 10 * time.Second
-)
+const retryAfter, barrierTimeout = time.Second, 10 * time.Second
 
 var errNotYet = errors.New("the cluster is out of reach, or its rules level is below 2")
 
