@@ -5,8 +5,7 @@
 // mochi-mqtt hosts the listeners and supplies the packet codec. Its broker engine is not used, because that
 // acknowledges before storing and drops what does not fit.
 //
-// The caller must create the Bridge before anything is applied, pass it every commit in order, and Close it
-// while the log still takes appends.
+// Create the Bridge before anything is applied, pass it every commit in order, and Close it while the log takes appends.
 package mqttbridge
 
 import (
@@ -42,8 +41,7 @@ const warningBurst, warningsPerSecond = 100, 10
 
 // Config sets up a Bridge.
 type Config struct {
-	// Listener is for plain TCP. The other three may be nil, and are plain TCP
-	// listeners too: the Bridge adds TLS and WebSocket.
+	// Listener is for plain TCP. The other three may be nil, and are plain too: the Bridge adds TLS and WebSocket.
 	Listener       net.Listener
 	MQTTS, WS, WSS net.Listener
 	// TLS is needed for MQTTS and WSS.
@@ -117,7 +115,6 @@ func Serve(config Config) (*Bridge, error) {
 	return b, nil
 }
 
-// listen wraps each bound listener in its protocols, and returns the listeners by name.
 func (c Config) listen() map[string]net.Listener {
 	tcp := func(bound net.Listener) net.Listener { return listen.TCP(bound, c.Logger) }
 	all := map[string]net.Listener{"mqtt": tcp(c.Listener)}
@@ -181,8 +178,7 @@ func (b *Bridge) Stranded(head state.Head, cause error) {
 	b.broker.Hub.Rejoin(head.Position, env.Unavailable(cause))
 }
 
-// Reload puts rules in force, and returns once it has begun to disconnect the clients that they no
-// longer allow. Calls must not overlap.
+// Reload puts rules in force, and begins to disconnect the clients that they no longer allow. Calls must not overlap.
 func (b *Bridge) Reload(rules *auth.Rules) { b.broker.Access.Reload(b.ctx, rules) }
 
 // Connections is the number of connected clients.
@@ -204,8 +200,7 @@ func (b *Bridge) Close() {
 	b.release()
 }
 
-// closeListeners avoids mochi's CloseAll, which abandons a connection that is
-// accepted meanwhile without closing it.
+// closeListeners avoids mochi's CloseAll, which leaves open a connection that is accepted meanwhile.
 func (b *Bridge) closeListeners() {
 	for _, listener := range b.listeners {
 		_ = listener.Close() // fails only if it is closed already

@@ -80,7 +80,7 @@ func (s *stepped) IsBehind() bool { return s.behind.Load() }
 
 func (s *stepped) Answers(ident.Incarnation) bool { return !s.nodesAreDead.Load() }
 
-// Barrier is used only under an ACL, which these tests do not have.
+// Barrier is used only under an ACL or with users, which these tests do not have.
 func (*stepped) Barrier(context.Context) error { return errors.ErrUnsupported }
 
 func (s *stepped) NewEpoch(ident.Epoch) ident.Epoch {

@@ -1,6 +1,5 @@
-// Package accept has the layers that wrap a listener, whichever protocol it serves. Start with
-// Limiter, which bounds the open sockets, and Queue, which bounds the processor time that goes to
-// clients before they are connected.
+// Package accept has the layers that wrap a listener, whichever protocol it serves. Start with Limiter, which bounds
+// the open sockets, and Queue, which bounds the processor time that clients get before they are connected.
 package accept
 
 import (
@@ -12,8 +11,7 @@ import (
 
 const retryPause = 100 * time.Millisecond
 
-// Retrying returns a listener whose Accept fails only once it is closed. Running
-// out of file descriptors must not end a listener for good.
+// Retrying returns a listener whose Accept fails only once it is closed, and not for a lack of file descriptors.
 func Retrying(l net.Listener, logger *slog.Logger) net.Listener { return retrying{l, logger} }
 
 type retrying struct {
@@ -48,8 +46,7 @@ func (l wrapping) Accept() (net.Conn, error) {
 	return l.wrap(socket), nil
 }
 
-// FindLayer returns the first T among conn and the connections that it wraps. A wrapper exposes the
-// next one with a NetConn method, as *tls.Conn does.
+// FindLayer returns the first T among conn and the connections under it, which each exposes with NetConn as *tls.Conn does.
 func FindLayer[T any](conn net.Conn) (T, bool) {
 	for {
 		found, ok := conn.(T)

@@ -52,19 +52,16 @@ func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func
 	}
 }
 
-// handshakeSteps wraps the socket under TLS. A handshake computes between its reads, so a turn begins
-// when a read returns bytes, and ends before the next read. Writes are buffered until the turn
-// ends, because a write can block too.
+// handshakeSteps wraps the socket under TLS. A handshake computes between its reads, so a turn lasts from one read
+// to the next. Writes are buffered until the turn ends, because a write can block too.
 type handshakeSteps struct {
 	net.Conn
-	// writing guards the end of the handshake, because a Close on another goroutine may write an
-	// alert at that moment.
+	// writing guards the end of the handshake, at which a Close on another goroutine may write an alert.
 	writing sync.Mutex
 	// listener is nil once the handshake is over.
-	listener *limitedListener
-	turn     *Turn
-	unsent   []byte
-	// hasRead and hasAnswered say how far the handshake has got.
+	listener             *limitedListener
+	turn                 *Turn
+	unsent               []byte
 	hasRead, hasAnswered bool
 }
 
@@ -80,8 +77,7 @@ func (s *handshakeSteps) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	request := Request{From: s.RemoteAddr(), Begun: s.hasRead}
-	// A client that has had an answer may send all its data and close without waiting, so from
-	// then on a closed socket does not mean that it has given up.
+	// A client that has had an answer may send all its data and close, without having given up.
 	if !s.hasAnswered {
 		request.Gone = func() bool { return HasHungUp(s.Conn) }
 	}

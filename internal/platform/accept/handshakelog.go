@@ -15,12 +15,11 @@ import (
 // HandshakeLog logs why the TLS handshakes of one listener fail. Failures over its rate, and those
 // of sockets that sent nothing, such as a balancer's probes, are logged at the debug level.
 type HandshakeLog struct {
-	logger *slog.Logger
-	// cipherAdvice is what to do about a client that shares no cipher suite with the listener.
+	logger       *slog.Logger
 	cipherAdvice string
 }
 
-// NewHandshakeLog returns a log that adds cipherAdvice, if there is any, where no cipher suite is shared.
+// NewHandshakeLog returns a log that gives cipherAdvice, which may be "", if a client shares no cipher suite.
 func NewHandshakeLog(logger *slog.Logger, cipherAdvice string) *HandshakeLog {
 	const burst, thenOneEvery = 5, 10 * time.Second
 	return &HandshakeLog{LimitWarnings(logger, burst, rate.Every(thenOneEvery)), cipherAdvice}

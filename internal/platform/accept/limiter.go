@@ -11,15 +11,13 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// Limiter bounds the open sockets of one or more listeners, and separately those whose clients have
-// not authenticated yet. At either limit it closes the oldest unauthenticated socket, so that
-// sockets which send nothing cannot keep real clients out.
+// Limiter bounds the open sockets of some listeners, and separately those that have not authenticated yet. At either
+// limit it closes the oldest of the latter, so that sockets which send nothing cannot keep real clients out.
 type Limiter struct {
 	maxSockets, maxUnauthenticated int
 	grace                          time.Duration
 	accepted, evicted              meter.Counter
-	// handshakes bounds the processor time that goes to TLS handshakes.
-	handshakes *Queue
+	handshakes                     *Queue
 
 	mu              sync.Mutex
 	sockets         int
@@ -121,8 +119,7 @@ func MarkAuthenticated(conn net.Conn) {
 	}
 }
 
-// unlist takes c off the list of unauthenticated sockets, and reports whether it was on it.
-// If closing is set, c also stops counting as open.
+// unlist takes c off the list of unauthenticated sockets. If closing is set, c also stops counting as open.
 func (c *limitedConn) unlist(closing bool) (wasListed bool) {
 	lim := c.listener.limiter
 	lim.mu.Lock()

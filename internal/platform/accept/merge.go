@@ -6,8 +6,7 @@ import (
 	"sync"
 )
 
-// Merge returns one listener for the connections of several. Its Addr is that of the first, and
-// closing it closes them all.
+// Merge returns one listener for several. Its Addr is that of the first, and closing it closes them all.
 func Merge(listeners ...net.Listener) net.Listener {
 	if len(listeners) == 1 {
 		return listeners[0]

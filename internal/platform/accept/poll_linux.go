@@ -6,8 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HasHungUp reports whether either side has closed the TCP socket beneath conn. It neither
-// reads nor waits, so bytes that came before the close may still be unread.
+// HasHungUp reports whether either side has closed the TCP socket beneath conn, even with bytes still unread.
 func HasHungUp(conn net.Conn) bool { return poll(conn, unix.POLLRDHUP) }
 
 // IsReadable reports whether a read of the TCP socket beneath conn would return at once.

@@ -28,7 +28,7 @@ const (
 	checkEvery = time.Second
 )
 
-// These errors say why a request got no turn.
+// These say why a request got no turn.
 var (
 	ErrBusy = errors.New("the node is too busy")
 	ErrGone = errors.New("the client has given up")
@@ -36,23 +36,20 @@ var (
 
 // QueueConfig sets up a Queue.
 type QueueConfig struct {
-	// Slots is how many turns may be under way.
-	Slots int
-	// MaxWait is the longest wait for a turn.
-	MaxWait time.Duration
+	Slots   int           // turns at once
+	MaxWait time.Duration // for a turn
 	// A turn that has lasted for Overtime frees its slot and goes on without one. At most OvertimeTurns
 	// do so at once. This is for work that calls an embedding program's code, which may block.
 	Overtime      time.Duration
 	OvertimeTurns int
 }
 
-// Queue bounds one kind of work for clients that are not yet connected, such as checking passwords,
-// and decides who goes next.
+// Queue bounds one kind of work for clients that are not yet connected, such as checking passwords.
 //
-// Addresses with few requests share one wait list. A busy address, be it a faulty client or a fleet
-// behind a gateway, waits in another, and all lists get equal time. Within a list, clients that have
-// already had a turn go first. Otherwise the oldest request does, until the list backs up. From then on
-// the newest goes first, since the oldest would time out before it was done and nobody would get in.
+// Addresses with few requests share one wait list. A busy address, be it a faulty client or a fleet behind a
+// gateway, waits in another, and all lists get equal time. Within a list, clients that have had a turn go first.
+// Otherwise the oldest request does, until the list backs up. Then the newest does, since the oldest would time
+// out before it was done and nobody would get in.
 type Queue struct {
 	config          QueueConfig
 	seed            maphash.Seed
@@ -61,10 +58,9 @@ type Queue struct {
 	mu                         sync.Mutex
 	running, overtime, waiting int
 	// requests counts those of each address that wait or have their turn.
-	requests map[netip.Addr]int
-	lists    [1 + busyLists]waitList
-	order    fair.Queue[*waitList]
-	// averageTurn is a moving average of how long a turn takes.
+	requests    map[netip.Addr]int
+	lists       [1 + busyLists]waitList
+	order       fair.Queue[*waitList]
 	averageTurn time.Duration
 }
 
@@ -79,7 +75,7 @@ type waitList struct {
 
 func (l *waitList) len() int { return l.begun.Len() + l.fresh.Len() }
 
-// next returns the request to serve next. The list must not be empty.
+// next needs a list that is not empty.
 func (l *waitList) next() *Turn {
 	from := &l.begun
 	if from.Len() == 0 {
@@ -211,7 +207,6 @@ func (q *Queue) reorder(l *waitList) {
 	}
 }
 
-// grant fills the free slots.
 func (q *Queue) grant() {
 	for q.running < q.config.Slots && q.waiting > 0 {
 		l := q.order.Pop(0)
@@ -293,7 +288,7 @@ func (t *Turn) End() {
 	} else {
 		q.running--
 	}
-	// The average spans several turns of each slot, so that one slow moment does not refuse everyone.
+	// This moving average spans several turns of each slot, so that one slow moment does not refuse everyone.
 	q.averageTurn += (held - q.averageTurn) / time.Duration(8*q.config.Slots)
 	t.waitList.account.Charge(fair.Cost(held))
 	q.reorder(t.waitList)

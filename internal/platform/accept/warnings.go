@@ -30,7 +30,7 @@ type warningRate struct {
 	suppressed int
 }
 
-// allow reports whether a warning is within its rate and, if so, how many were suppressed since the last one.
+// allow also returns how many warnings of this kind were suppressed since the last that it allowed.
 func (w *warningRates) allow(message string) (ok bool, suppressed int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -1,6 +1,5 @@
-// Package budget bounds the memory and disk that large uploads take: MQTT packets and HTTP bodies, from
-// their first byte until they are in the origin log. While there is enough, a client may be as slow as
-// it likes. Once slow clients keep others waiting, they are evicted. Start with Budget.Read.
+// Package budget bounds the memory and disk that large MQTT packets and HTTP bodies take until they are in the origin
+// log. A client may be as slow as it likes until it keeps others waiting, and is then evicted. Start with Budget.Read.
 package budget
 
 import (
@@ -15,8 +14,7 @@ import (
 )
 
 const (
-	// An upload lags if it is too slow to finish within uploadTime, and has fallen behind that
-	// pace by more than slack.
+	// An upload lags if it is more than slack behind a pace that would finish it within uploadTime.
 	uploadTime = time.Minute
 	slack      = time.Second
 )
@@ -32,12 +30,10 @@ type Budget struct {
 	// used is the bytes that are held of size, and reserved those that are held of the reserve.
 	used, reserved int
 	// lagging is the bytes of the holds that lagged when they were last checked.
-	lagging int
-	waiters []*Hold
-	// nextSize is the size of the waiter that is next.
-	nextSize int
-	// granted counts the waiters that have been let in.
-	granted uint
+	lagging  int
+	waiters  []*Hold
+	nextSize int  // of the waiter that is next
+	granted  uint // waiters so far
 }
 
 // New returns a Budget of size bytes. It has a reserve of a sixteenth more for uploads of up to
@@ -109,9 +105,8 @@ func (b *Budget) tryTake(size int) *Hold {
 	return &Hold{budget: b, size: size, counter: &b.used}
 }
 
-// next picks the smallest, the newest and the oldest waiter in rotation. Always taking the oldest would
-// put a working client behind thousands that have stalled. Never taking it would let a stream of
-// smaller uploads keep a large one waiting for ever.
+// next picks the smallest, the newest and the oldest waiter in rotation. Always taking the oldest would put a working
+// client behind thousands that have stalled. Never taking it would let smaller uploads starve a large one.
 func (b *Budget) next() *Hold {
 	switch b.granted % 3 {
 	case 0:
@@ -146,9 +141,8 @@ func (b *Budget) removeWaiter(h *Hold) {
 	b.waiters = slices.DeleteFunc(b.waiters, func(other *Hold) bool { return other == h })
 }
 
-// evictIfLagging evicts an upload that lags, but only if lagging uploads are why others wait: they hold
-// over half of the budget, or leave too little for the next waiter. So a slow client is not evicted
-// merely because many fast ones are waiting.
+// evictIfLagging acts only if lagging uploads are why others wait: they hold over half of the budget, or leave too
+// little for the next waiter. So a slow client is not evicted merely because many fast ones are waiting.
 func (h *Hold) evictIfLagging() {
 	b := h.budget
 	b.mu.Lock()

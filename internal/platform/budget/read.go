@@ -43,9 +43,8 @@ func NewSpooling(size int, newFile func() (File, error)) *Budget {
 
 // Upload is a packet or a body that has begun to arrive.
 type Upload struct {
-	// From supplies the upload's bytes.
 	From io.Reader
-	// Size is its length. If SizeUnknown is set, it is only a limit, and the upload ends with From.
+	// Size is the length of From. If SizeUnknown is set, it is only a limit.
 	Size        int
 	SizeUnknown bool
 	// Evict must make a read of From fail, and lead to the release of the Hold. See Take.
@@ -140,7 +139,6 @@ func (u Upload) readAll() ([]byte, error) {
 	return whole, err
 }
 
-// creditingReader reports each read to the upload's Hold.
 type creditingReader struct {
 	io.Reader
 	hold *Hold

@@ -1,11 +1,9 @@
-// Package fair shares a scarce resource among clients, so that each pays for its own load.
+// Package fair shares a scarce resource among clients, so that each pays for its own load. Go runs ready goroutines
+// in the order of their arrival, so a thousand busy clients would starve Raft. Work that clients can cause in bulk
+// therefore waits here, and only a little runs at a time.
 //
-// Go runs ready goroutines in the order of their arrival, so a thousand busy clients would starve
-// Raft. Work that clients can cause in bulk therefore waits here, and only a little runs at a time.
-//
-// Start with Queue, which is weighted fair queueing: the next request is the one that would finish
-// first if all clients were served at the same pace. Scheduler puts a Queue in front of a few slots
-// of processor time, and Group lets many clients divide one share of a Scheduler.
+// Start with Queue, in which the next request is the one that would finish first if all clients were served at the
+// same pace. Scheduler puts a Queue in front of a few slots of processor time, and Group divides one share of it.
 package fair
 
 import "container/heap"
@@ -13,8 +11,7 @@ import "container/heap"
 // Cost is an amount of the resource. All costs of one Queue have one unit, such as bytes or nanoseconds.
 type Cost int64
 
-// Account records what one client has used. Its zero value is a client that has used nothing.
-// Use it with one Queue only, under that Queue's lock.
+// Account records what one client has used, from zero on. Use it with one Queue only, under that Queue's lock.
 type Account struct {
 	// paidUntil is the virtual time up to which the client has had its share.
 	paidUntil Cost
@@ -43,8 +40,7 @@ type Waiter[T any] struct {
 // Len counts the waiters.
 func (q *Queue[T]) Len() int { return len(q.waiters) }
 
-// Push adds a waiter, and charges its account what it is expected to cost. The waiters of one
-// account leave in the order in which they came.
+// Push adds a waiter, and charges its account the expected cost. The waiters of one account leave in order.
 func (q *Queue[T]) Push(a *Account, expected Cost, value T) *Waiter[T] {
 	q.arrived++
 	w := &Waiter[T]{Value: value, start: max(a.paidUntil, q.now), arrival: q.arrived}

@@ -112,9 +112,8 @@ func (t Turn) End() {
 	}
 }
 
-// Deadline returns when work that can stop anywhere should stop. It is zero if nobody else is waiting,
-// or if the Turn is nil. A client's first turns are short, so that a client which needs little
-// does not wait long behind many that have just arrived.
+// Deadline returns when work that can stop anywhere should stop, or zero if nobody is waiting or the Turn is nil.
+// A client's first turns are short, so that one which needs little does not wait long behind many new ones.
 func (t *Turn) Deadline() time.Time {
 	if t == nil || t.scheduler.Waiting() == 0 {
 		return time.Time{}
@@ -122,8 +121,7 @@ func (t *Turn) Deadline() time.Time {
 	return time.Now().Add(min(2*time.Duration(t.expected), fullTurn))
 }
 
-// Yield is for work that may take long. If the turn is used up and others are waiting, it ends the
-// turn and waits for the account's next. A nil Turn does nothing.
+// Yield waits for the account's next turn if this one is used up and others are waiting. A nil Turn does nothing.
 func (t *Turn) Yield() {
 	if t != nil && time.Since(t.began) >= fullTurn && t.scheduler.Waiting() > 0 {
 		t.End()

@@ -53,8 +53,7 @@ type Broker struct {
 	MaxPacketSize int
 	// MaxKeepalive, if not zero, is imposed on the clients that can be told of it.
 	MaxKeepalive time.Duration
-	// Writers is set by Start.
-	Writers writer.Shared
+	Writers      writer.Shared
 
 	workers       *worker.Pool
 	subscriptions *throttle.Subscriptions
@@ -64,9 +63,9 @@ type Broker struct {
 	clientLocks             throttle.ClientLocks
 	// connects bounds the connects that are on their way through the log, and shares them out by source address.
 	connects *accept.Queue
-	// closing bounds the connections that are appending their disconnects because their clients have left.
+	// closing bounds the connections that are appending a disconnect because their client has left.
 	closing *semaphore.Weighted
-	// watchers follow changes of the access rules.
+	// watchers follow the access rules.
 	watchers sync.WaitGroup
 }
 
@@ -90,7 +89,7 @@ type connection struct {
 	wakeup   worker.Wakeup
 	conn     *env.Conn
 	input    *input.Input
-	// hasSlot is set while the connection counts against the node's limit.
+	// hasSlot is set if the connection counts against the node's limit.
 	hasSlot bool
 
 	// connect sets these.
@@ -127,7 +126,7 @@ func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
 		c.refuse(err)
 		return
 	}
-	cause := c.reader.Run() // This lasts for as long as the client is connected.
+	cause := c.reader.Run()
 	c.close(cause)
 }
 
@@ -147,7 +146,6 @@ func (c *connection) refuse(cause error) {
 	}
 }
 
-// close ends a connection whose reader has stopped.
 func (c *connection) close(cause error) {
 	c.appendDisconnect(cause)
 	cause = context.Cause(c.conn.Ctx)
@@ -163,8 +161,7 @@ func (c *connection) close(cause error) {
 // appendDisconnect runs on the reader's goroutine, because a client that has stopped reading can block the writer's.
 func (c *connection) appendDisconnect(cause error) {
 	disconnect := c.reader.Disconnect
-	// Clients that drop together must not wake all their writers at once. A connection does
-	// not wait if the broker ends it, or if another client wants its session.
+	// Clients that drop together must not wake all their writers at once.
 	if c.conn.Ctx.Err() == nil && errors.Is(cause, env.ErrClientLeft) {
 		disconnect.Reason = cmp.Or(disconnect.Reason, entry.Dropped) // A takeover during the wait is not the reason.
 		if err := c.broker.closing.Acquire(c.conn.Unhurried, 1); err == nil {
@@ -201,7 +198,6 @@ func disconnectReason(cause error) entry.DisconnectReason {
 	return entry.Rejected
 }
 
-// logOut undoes logIn.
 func (c *connection) logOut(cause error, expiry entry.Expiry) {
 	if c.hasSlot {
 		c.broker.connections.Release()
@@ -227,7 +223,7 @@ func (c *connection) logEnd(message string, cause error) {
 	}
 }
 
-// Wait returns when the Broker's goroutines have ended. Call it once, after Start's ctx has ended and each Serve has returned.
+// Wait waits for the Broker's goroutines. Call it once, after Start's ctx has ended and each Serve has returned.
 func (b *Broker) Wait() {
 	b.watchers.Wait()
 	b.workers.Close()

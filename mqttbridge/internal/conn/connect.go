@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// loginTimeout is how long the check of a client's credentials may take, with its waits.
+	// loginTimeout limits the check of a client's credentials, with its waits.
 	loginTimeout = 10 * time.Second
 	// firstWindow is how many deliveries may be in flight at first to a client that has not said
 	// how many it can take. Small libraries are written for this number, which is Mosquitto's.
@@ -36,7 +36,6 @@ var errBusy = codec.WithReason(packets.ErrServerBusy, "this node has more client
 
 // connect takes a client from its CONNECT to a reader and a writer that are ready to run.
 func (c *connection) connect() error {
-	// Read the CONNECT.
 	pk, err := c.input.Next()
 	c.encoder = codec.NewWriter(pk)
 	if err != nil {
@@ -80,7 +79,7 @@ func (c *connection) connect() error {
 	}
 	meters.Connect.Since(arrived)
 
-	// Resume the session, which may be a new one, from the state that apply has returned.
+	// Resume the session, new or old, from the state that apply has returned.
 	c.inbox = t.inbox
 	connected := events[0].Change.(state.Connected)
 	if err := c.completeConnack(&connack, connected); err != nil {
@@ -99,7 +98,7 @@ func (c *connection) connect() error {
 	return nil
 }
 
-// negotiate settles the client id and the keepalive, and returns the CONNACK that tells the client of them.
+// negotiate settles the client id and the keepalive.
 func (c *connection) negotiate(pk *codec.Packet) (connack codec.Connack, keepalive time.Duration) {
 	connack.MaxPacketSize = c.broker.MaxPacketSize
 	if pk.Connect.ClientIdentifier == "" {
@@ -141,7 +140,7 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	return nil
 }
 
-// queueFailure turns the errors of an accept.Queue into causes of a connection's end. It returns any other error as it is.
+// queueFailure turns the errors of an accept.Queue, and no others, into causes of a connection's end.
 func queueFailure(err error) error {
 	switch {
 	case errors.Is(err, accept.ErrBusy):
@@ -152,7 +151,6 @@ func queueFailure(err error) error {
 	return err
 }
 
-// onRightsChange is called after a reload, or with an error when the client's credentials no longer hold.
 func (c *connection) onRightsChange(revoked error) {
 	if revoked != nil {
 		c.conn.End(revoked)
@@ -207,8 +205,8 @@ func (c *connection) sessionSettings(pk *codec.Packet, op *entry.Connect) sessio
 	return s
 }
 
-// completeConnack adds what the CONNACK says about the session, and fails if the client cannot take its size.
-// If it leaves out the count of lost messages, that stays with the session for a later CONNACK.
+// completeConnack adds what the CONNACK says about the session. A count of lost messages that does not fit
+// stays with the session for a later CONNACK.
 func (c *connection) completeConnack(connack *codec.Connack, connected state.Connected) error {
 	connack.SessionPresent = connected.Resumed
 	if c.conn.Options.Producer != "" {

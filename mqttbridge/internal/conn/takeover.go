@@ -41,8 +41,8 @@ var errCommitTimeout = env.Unavailable(errors.New("the cluster did not commit th
 // A connect entry names the epoch that this node last saw, and applies only if that is still the session's. The node
 // tries again only while the client waits, so a connect that was stuck on a cut-off node cannot wipe a newer session.
 //
-// If the session is connected, an evict entry first asks that connection to end. Its last progress and its client's
-// DISCONNECT thus come before the connect in the log. Only a connection that stays silent is ended by the connect itself.
+// If the session is connected, an evict entry first asks that connection to end, so that its last progress and its
+// client's DISCONNECT come before the connect in the log. Only one that stays silent is ended by the connect itself.
 type takeover struct {
 	broker *Broker
 	conn   *env.Conn
@@ -56,7 +56,7 @@ type takeover struct {
 	stored   state.Session
 	readAt   uint64
 	onIsland bool
-	// epochAtArrival had the session when the CONNECT arrived, and evicted was last asked to end.
+	// epochAtArrival is the connection that had the session when the CONNECT arrived, and evicted the last one asked to end.
 	epochAtArrival, evicted ident.Epoch
 	retrying, caughtUp      bool
 	// inbox belongs to the present attempt. It stays open if that succeeds.
@@ -86,8 +86,7 @@ func (t *takeover) run() ([]state.SessionEvent, error) {
 	return nil, context.Cause(ctx)
 }
 
-// attempt either evicts the session's connection or appends the connect. It returns neither
-// events nor an error if another attempt is to follow.
+// attempt evicts the session's connection or appends the connect. With neither events nor an error, another follows.
 func (t *takeover) attempt() (events []state.SessionEvent, err error) {
 	endTurn, err := t.awaitTurn()
 	if err != nil {
@@ -101,8 +100,7 @@ func (t *takeover) attempt() (events []state.SessionEvent, err error) {
 	if refusal := t.checkAccess(producer); refusal != nil {
 		return nil, t.confirmRefusal(refusal)
 	}
-	// A connection that has ignored its eviction is ended even if the new client has given up.
-	// Otherwise each retry of an impatient client would wait anew.
+	// A connection that ignores its eviction is ended even for a client that has given up, or each retry would wait anew.
 	forced := t.stored.Connected && t.stored.Epoch == t.evicted
 	if !forced && t.isAbandoned(producer) {
 		return nil, env.ErrClientLeft
@@ -185,7 +183,7 @@ func (t *takeover) prepareEntry() (producer state.Producer, err error) {
 	return producer, nil
 }
 
-// readSession reads the session from the store that the node serves from, unless nothing has changed since the last read.
+// readSession reads the store that the node serves from, unless nothing has changed since the last read.
 func (t *takeover) readSession() error {
 	for changes := t.broker.Hub.Changes(); changes != t.readAt; {
 		from := source.Source{Cluster: t.broker.Store, Fork: t.broker.Hub.Fork()}
@@ -255,8 +253,8 @@ func (t *takeover) isAbandoned(producer state.Producer) bool {
 	return closed && (!pipelined || !harmless)
 }
 
-// evict asks the connection t.evicted to end, and waits until it has, or until there is no point in waiting.
-// It ends the attempt's turn once the evict entry is through, since the rest of the wait costs the log nothing.
+// evict asks the connection t.evicted to end, and waits for that while its node may still answer.
+// It ends the turn once the evict entry is applied, since the rest of the wait costs the log nothing.
 func (t *takeover) evict(endTurn func()) error {
 	holder := t.evicted
 	t.inbox.WatchEnd(holder)
@@ -299,8 +297,7 @@ func (t *takeover) evict(endTurn func()) error {
 	return nil
 }
 
-// appendConnect appends the connect and waits until it is applied. It returns neither events
-// nor an error if the session has changed hands meanwhile.
+// appendConnect waits until the connect is applied. It returns no events if the session has changed hands meanwhile.
 func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
 	if err := t.conn.AppendFor(nil, t.op, nil); err != nil {
 		return nil, err

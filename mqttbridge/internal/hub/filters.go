@@ -84,8 +84,8 @@ func (in *Inbox) Resume(connected state.Connected) {
 	in.own.restart(min(ident.Position(in.head.Load()), in.limit))
 }
 
-// route sends a shared group's message straight to the holder of its lane, if
-// that is on this node. Its cost does not depend on the number of members.
+// route sends a shared group's message straight to the holder of its lane, if that is on this node. No other
+// member sees the message, so its cost does not depend on their number.
 type route struct {
 	routing state.Routing
 	holders [ruleset.Lanes]*queue

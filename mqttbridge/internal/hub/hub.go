@@ -37,9 +37,8 @@ type Hub struct {
 	// IsBehind, if not nil, reports whether commits are waiting for this node to apply them. Set it before the first Dispatch.
 	IsBehind func() bool
 
-	fork    atomic.Pointer[store.Fork]
-	changes atomic.Uint64
-	// freedBytes counts the bytes that have left the inboxes.
+	fork       atomic.Pointer[store.Fork]
+	changes    atomic.Uint64
 	freedBytes meter.Counter
 	broadcasts *fair.Scheduler
 	payloads   payloadCache
@@ -53,12 +52,12 @@ type Hub struct {
 	// watchers has, for a connection on any node, the inboxes that wait for it to end.
 	watchers                 map[ident.Epoch]inboxSet
 	connected, mostConnected int
-	// queuedBytes counts the bytes that have entered the inboxes, and overflows the queues that were dropped.
+	// queuedBytes counts the bytes that have entered the inboxes, and freedBytes those that have left.
 	queuedBytes, overflows uint64
 	filters                topic.Index[*subscribers]
 	// routes has the shared groups with a lane on this node, by filter and then by pattern.
 	routes topic.Index[map[string]*route]
-	// toWake are the inboxes that the present commit has given something.
+	// toWake are the inboxes that the present commit has given something. Each is woken once, at its end.
 	toWake []*Inbox
 }
 
@@ -138,7 +137,6 @@ func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position) {
 	})
 }
 
-// dispatchEvent ends the event's connection, or passes the event on to it.
 func (h *Hub) dispatchEvent(e state.SessionEvent) {
 	if _, ended := e.Change.(state.Ended); ended {
 		for watcher := range h.watchers[e.Epoch] {
@@ -210,7 +208,6 @@ func (h *Hub) queueEvent(in *Inbox, e state.SessionEvent) {
 	}
 }
 
-// wakeLater wakes a connection once, at the end of the commit.
 func (h *Hub) wakeLater(in *Inbox) {
 	if !in.toWake {
 		in.toWake, h.toWake = true, append(h.toWake, in)
@@ -248,8 +245,7 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	}
 }
 
-// Interrupt ends every connection, including those that wait for their connect. An
-// island's connections do not depend on the cluster's store, and go on.
+// Interrupt ends every connection, even one that waits for its connect, unless an island serves them from its fork.
 func (h *Hub) Interrupt(cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -18,14 +18,12 @@ import (
 // Signal tells a connection that its inbox has something. Raise must not block.
 type Signal interface{ Raise() }
 
-// Inbox is what the hub has for one connection: its events, a queue for its own
-// subscriptions, and a queue for each shared group in which it holds lanes.
+// Inbox holds one connection's events, a queue for its own subscriptions, and one for each group in which it has lanes.
 type Inbox struct {
-	hub       *Hub
-	epoch     ident.Epoch
-	wake      Signal
-	interrupt func(cause error)
-	// broadcasts is the connection's account with the hub's scheduler.
+	hub        *Hub
+	epoch      ident.Epoch
+	wake       Signal
+	interrupt  func(cause error)
 	broadcasts fair.Account
 
 	// The hub's lock guards these.

@@ -19,8 +19,7 @@ type island struct {
 	started IslandStarted
 	// missedCommits is set if the hub has not seen all of the cluster's commits meanwhile, as after a snapshot.
 	missedCommits bool
-	// byClient has the connected inboxes.
-	byClient map[string]*Inbox
+	byClient      map[string]*Inbox // the connected ones
 }
 
 // Fork is the store whose commits are dispatched, or nil if that is the cluster's.
@@ -43,7 +42,7 @@ func (h *Hub) StartIsland(fork *store.Fork) {
 	}
 }
 
-// moveToIsland takes away a connection's lanes, which an island does not serve, and tells it of the fork. It needs the inbox's lock.
+// moveToIsland takes away a connection's lanes, and tells it of the fork. It needs the inbox's lock.
 func (h *Hub) moveToIsland(in *Inbox, at ident.Position) {
 	for pattern := range in.groups {
 		h.grant(in, state.Granted{Pattern: pattern}, at)

@@ -15,9 +15,8 @@ const (
 	broadcastTurn = time.Millisecond
 )
 
-// AwaitBroadcastTurn comes before a connection takes and sends its messages. If one of them is a broadcast, it
-// waits until only a few other connections are sending one, or ctx ends. Otherwise thousands of writers
-// would be ready to run at once, and Raft and every other client would queue behind them.
+// AwaitBroadcastTurn comes before a connection takes its messages. If one is a broadcast, it waits until few other
+// connections are sending one, or ctx ends. Otherwise Raft and all other clients would queue behind thousands of writers.
 func (in *Inbox) AwaitBroadcastTurn(ctx context.Context) (end func()) {
 	in.mu.Lock()
 	hasBroadcast := in.own.hasBroadcast
@@ -64,7 +63,7 @@ func endOfRun(events []state.Event) (end ident.Position) {
 	return end
 }
 
-// skipIfFlooded decides whether the subscribers are to read m and the rest of its run from the store, and if so tells them.
+// skipIfFlooded leaves m and the rest of its run for the subscribers to read from the store, if it is part of a flood.
 func (h *Hub) skipIfFlooded(s *subscribers, m *state.Message, runEnd ident.Position) (skipped bool) {
 	if m.Position <= s.skippedThrough {
 		return true

@@ -38,7 +38,7 @@ func (from *Source) reader() store.Reader { return store.Reader{Store: from.Stor
 // Site is the session's state.SiteLookup.
 func (from *Source) Site(origin ident.Incarnation) ident.Site { return from.Store().Site(origin) }
 
-// Read reads what a step asks for, and feeds it to the session. Any error but ErrCutShort leaves the session unchanged.
+// Read reads what a step asks for, and feeds it to the session. Any error but ErrReplayTruncated leaves the session unchanged.
 func (from *Source) Read(s *session.Session, step session.Step) error {
 	switch step {
 	case session.ReadMessages:

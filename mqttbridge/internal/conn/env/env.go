@@ -1,6 +1,5 @@
-// Package env holds what the parts of a connection have in common. Node is the services and settings that all
-// connections use, and Conn is one connection's identity, its lifetime and its way into the origin log.
-// All other state belongs to one part. Package conn has the map of those parts.
+// Package env holds what the parts of a connection have in common. Node is the node's services and settings, and
+// Conn is one connection's identity, its lifetime and its way into the origin log. All other state belongs to one part.
 package env
 
 import (
@@ -33,12 +32,11 @@ type Log interface {
 	AwaitService(ctx context.Context) error
 	// NewEpoch returns the epoch of a connection that follows previous.
 	NewEpoch(previous ident.Epoch) ident.Epoch
-	// AppendFor adds an entry, and waits for the account's turn unless the entry is a progress or a disconnect.
-	// It calls acknowledge, in order, for each entry that is kept. A nil account stands for the few that all new
-	// connections share, so that a storm of connects cannot take the log from established connections.
+	// AppendFor adds an entry in the account's turn, and calls acknowledge, in order, for each entry that is kept.
+	// A nil account stands for the few that all new connections share, so that they cannot crowd out established ones.
 	AppendFor(ctx context.Context, account *fair.Account, e entry.Entry, acknowledge func()) error
-	// TryTurn reports whether it is the account's turn for a progress or a disconnect of about this cost.
-	// AwaitTurn waits for that turn, or until ctx ends. Its account is nil if no client waits for the entry.
+	// A progress or a disconnect takes its turn beforehand: TryTurn reports whether it is the account's, and
+	// AwaitTurn waits for it until ctx ends. AwaitTurn's account is nil if no client waits for the entry.
 	TryTurn(account *fair.Account, cost int) bool
 	AwaitTurn(ctx context.Context, account *fair.Account, cost int)
 	// Barrier returns once this node has applied all that it has appended so far.
@@ -73,8 +71,7 @@ type Node struct {
 	LocalAck bool
 }
 
-// SetupRequests is how many subscribes, and how many lookups of a retained value, count as part of a client's
-// connect. That is all that most devices ever ask for.
+// SetupRequests is how many subscribes, and lookups of a retained value, count as part of a connect. Most devices need no more.
 const SetupRequests = 8
 
 // Conn is what all parts of one connection share.
@@ -82,12 +79,12 @@ type Conn struct {
 	Node *Node
 	// Ctx ends when the connection is to end. If its cause is a packets.Code, the client is sent that code.
 	Ctx context.Context
-	// Unhurried ends when the disconnect may no longer wait for its turn in the log. That is when the broker
-	// has a reason of its own to end the connection, such as a takeover, even after the client has left.
+	// Unhurried ends when the disconnect may no longer wait for its turn in the log: when the broker has a
+	// reason of its own to end the connection, such as a takeover, even after the client has left.
 	Unhurried context.Context
 	cancel    context.CancelCauseFunc
 	hurry     context.CancelFunc
-	// Writes is the connection's account with the origin log, which guards it.
+	// Writes is the connection's account with the origin log. Only that log may read or change it.
 	Writes fair.Account
 	// socket only supplies the address for log lines.
 	socket net.Conn
@@ -108,7 +105,7 @@ type Conn struct {
 	WroteWillTopic atomic.Bool
 }
 
-// NewConn returns a connection that ends with ctx at the latest. Its user must call End(nil) when done, to free its contexts.
+// NewConn returns a connection that ends with ctx at the latest. Call End(nil) when done, to free its contexts.
 func NewConn(ctx context.Context, node *Node, socket net.Conn) *Conn {
 	c := &Conn{Node: node, socket: socket}
 	c.Ctx, c.cancel = context.WithCancelCause(ctx)
@@ -193,8 +190,7 @@ func (c *Conn) Log(level slog.Level, message string, detail slog.Attr) {
 // truncate keeps a client from filling the log with its text.
 func truncate(text string) string { return fmt.Sprintf("%.256s", text) }
 
-// TrafficCount counts a run of packets on one goroutine's stack. All connections share the meters,
-// so to count each packet there would make the cores contend for them.
+// TrafficCount counts a run of packets on one goroutine's stack, so that the cores do not contend for the meters.
 type TrafficCount struct{ Packets, Messages, Payload int }
 
 // AddMessage counts one message.

@@ -1,5 +1,5 @@
-// Package input reads a client's packets from its socket, first for the connect and then for the reader.
-// It owns the socket's deadlines and the memory of large packets. Start at Input.Next.
+// Package input reads a client's packets, first for the connect and then for the reader. It owns the socket's
+// deadlines and the memory of large packets. Start at Input.Next.
 package input
 
 import (
@@ -24,8 +24,7 @@ const (
 	connectTimeout = 10 * time.Second
 	// Linger is how long an ending connection stays open, for the last packets in both directions.
 	Linger = time.Second
-	// A connection that is taken over is read only while it keeps sending, and only briefly,
-	// because the new connection waits for its CONNACK meanwhile.
+	// A connection that is taken over is read only briefly and while it keeps sending, since the new one waits meanwhile.
 	takenOverIdle  = 50 * time.Millisecond
 	takenOverTotal = 250 * time.Millisecond
 )
@@ -39,9 +38,8 @@ type Input struct {
 	Budget        *budget.Budget
 	BudgetTimeout time.Duration
 	// Hold is the memory of the last packet if that was large, and else nil.
-	Hold *budget.Hold
-	// Received counts the bytes that were read from the socket.
-	Received uint64
+	Hold     *budget.Hold
+	Received uint64 // in bytes
 
 	conn   *env.Conn
 	socket net.Conn
@@ -130,7 +128,7 @@ func (in *Input) HasGivenUp() bool {
 	return closed && !pipelined
 }
 
-// SetDeadline limits all further reads together, and each one to idle. Zero means no limit. It does nothing after BeginClose.
+// SetDeadline sets the limits on further reads. It does nothing after BeginClose.
 func (in *Input) SetDeadline(deadline time.Time, idle time.Duration) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -139,7 +137,7 @@ func (in *Input) SetDeadline(deadline time.Time, idle time.Duration) {
 	}
 }
 
-// setDeadline is called with the lock held.
+// setDeadline needs the lock.
 func (in *Input) setDeadline(deadline time.Time, idle time.Duration) {
 	in.deadline, in.idle = deadline, idle
 	if idleAt := time.Now().Add(idle); idle > 0 && (deadline.IsZero() || idleAt.Before(deadline)) {

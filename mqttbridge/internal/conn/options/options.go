@@ -1,5 +1,5 @@
-// Package options parses what a client asks for beyond MQTT, in the user properties of a CONNECT (ParseConnect) or a
-// SUBSCRIBE (ParseSubscribe), or in a filter that starts with $replay. docs/extensions.md describes the options.
+// Package options parses what a client asks for beyond MQTT, in the user properties of a CONNECT or a SUBSCRIBE,
+// or in a filter that starts with $replay. docs/extensions.md describes the options.
 package options
 
 import (

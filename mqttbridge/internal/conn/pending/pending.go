@@ -1,6 +1,5 @@
-// Package pending is the queue between a connection's reader and its writer. It tracks each packet of the client
-// from its arrival until the writer is done with it. The queue is bounded: when it is full the reader stops
-// reading, which pushes back on the client. Start at Queue.
+// Package pending is the queue between a connection's reader and its writer. It counts each packet of the client until
+// the writer is done with it. When the queue is full the reader stops reading, which pushes back on the client.
 package pending
 
 import (
@@ -54,8 +53,7 @@ func New(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) *Queue {
 	return &Queue{wakeup: wakeup, freed: wake.NewSignal(), waits: waits, defersAcks: defersAcks}
 }
 
-// Reserve counts n more packets, and waits while the queue is full. The reader calls it for each packet that
-// needs an answer. hold is the memory of that packet if it is large, and else nil.
+// Reserve counts a packet that needs an answer as n, and waits while the queue is full. hold is its memory, or nil.
 func (q *Queue) Reserve(ctx context.Context, n int, hold *budget.Hold) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -105,8 +103,7 @@ func (q *Queue) IsEmpty() bool {
 	return q.reserved == 0
 }
 
-// AddAck reserves for and queues the client's answer to a delivery. If another follows at once, it leaves the
-// writer asleep, so that a run of acknowledgements wakes it only once.
+// AddAck queues the client's answer to a delivery. Only the last of a run of them wakes the writer.
 func (q *Queue) AddAck(ctx context.Context, ack session.Ack, hold *budget.Hold, anotherFollows bool) error {
 	q.mu.Lock()
 	err := q.reserve(ctx, 1, hold)
@@ -128,7 +125,6 @@ func (q *Queue) AddAck(ctx context.Context, ack session.Ack, hold *budget.Hold, 
 // AddPing asks for a PINGRESP.
 func (q *Queue) AddPing() { q.update(func() { q.ready.Pings++ }) }
 
-// update runs change under the lock, and wakes the writer.
 func (q *Queue) update(change func()) {
 	q.mu.Lock()
 	change()
@@ -216,8 +212,8 @@ type Request struct {
 	Appended []int
 	// HasReplaySlot is set if the writer has reserved a replay for the request.
 	HasReplaySlot bool
-	// Release, if not nil, gives back the request's share of throttle.Subscriptions. The origin log calls it
-	// even if the client does not read. The writer calls it too, since on an island the log does so only at the heal.
+	// Release, if not nil, gives back the request's share of throttle.Subscriptions. The origin log calls it, since
+	// the client may not be reading. So does the writer, since on an island the log calls it only at the heal.
 	Release func()
 	// deferred are the acknowledgements that came between this request and the next.
 	deferred []session.Ack

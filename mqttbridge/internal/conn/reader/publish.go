@@ -66,7 +66,7 @@ func (r *Reader) publish(p *entry.Publish, id ident.PacketID) error {
 	return nil
 }
 
-// awaitRate holds the reader to the limit on publishes, which pushes back on the client. It fails if the connection ends.
+// awaitRate holds the reader to the limit on publishes. It fails if the connection ends.
 func (r *Reader) awaitRate() error {
 	if r.rate == nil || r.rate.Allow() {
 		return nil
@@ -126,8 +126,7 @@ func (r *Reader) number(p *entry.Publish) error {
 // confirmStillConnected comes before a publish to the will's topic under --ack local. The cluster may have declared this
 // node lost and published the will, which the publish could outrank. The entry undoes that end of the connection.
 func (r *Reader) confirmStillConnected() {
-	// This is well below the silence after which a node is declared lost. It spares the entry for
-	// the status that a device publishes when it connects.
+	// This is well below the silence after which a node is lost, so a device's first status needs no entry.
 	const tooNewToBeLost = 3 * time.Second
 	if r.node.Hub.Fork() != nil {
 		r.conn.WroteWillTopic.Store(true)

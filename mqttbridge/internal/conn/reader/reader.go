@@ -1,6 +1,5 @@
-// Package reader turns a connected client's packets into entries of the origin log. It never waits for a commit
-// and never writes to the socket: it leaves the answers in a pending.Queue for the writer.
-// Start at Reader.Run. The way of a PUBLISH is in publish.go.
+// Package reader turns a connected client's packets into entries of the origin log. It never waits for a commit, and
+// leaves the answers in a pending.Queue for the writer. Start at Reader.Run. The way of a PUBLISH is in publish.go.
 package reader
 
 import (
@@ -57,8 +56,7 @@ type Reader struct {
 	// numbering is that of a producer's latest publish.
 	numbering entry.Numbering
 
-	subscriptions subscriptionSet
-	// subscribes counts up to env.SetupRequests.
+	subscriptions              subscriptionSet
 	subscribes, refusedReplays int
 
 	// lost is the count of lost messages in the CONNACK, until a packet shows that the CONNACK has arrived.
@@ -92,9 +90,8 @@ func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
 	}
 }
 
-// Run handles packets until the client leaves or breaks a rule, and returns the cause. Once the connection is
-// ending, Run takes only packets that need no answer, since the client sends the others again. It may
-// therefore be called without Start on a connection that has ended.
+// Run handles packets until the client leaves or breaks a rule, and returns the cause. An ending connection takes
+// only packets that need no answer, since the client sends the others again. For that, Run needs no Start.
 func (r *Reader) Run() error {
 	defer r.input.ReleasePacket()
 	defer r.subscriptions.stopMetering()
@@ -152,8 +149,7 @@ func (r *Reader) handle(pk *codec.Packet) error {
 	return nil
 }
 
-// request runs start for a packet that needs an answer, once the queue has capacity for weight more packets.
-// It fails without running start if the connection is ending.
+// request runs start for a packet that needs an answer, once it fits in the queue, unless the connection is ending.
 func (r *Reader) request(weight int, start func() error) error {
 	if err := context.Cause(r.conn.Ctx); err != nil {
 		return err
@@ -168,8 +164,7 @@ func (r *Reader) request(weight int, start func() error) error {
 	return err
 }
 
-// commit takes a PUBLISH of a client that commits. The writer sends the PUBACK, which confirms the commit,
-// when the progress that holds it is applied.
+// commit takes a PUBLISH of a client that commits. Its PUBACK waits until the progress that holds the commit is applied.
 func (r *Reader) commit(p *entry.Publish, id ident.PacketID) error {
 	if p.Topic != extension.CommitTopic || p.QoS != 1 {
 		return codec.WithReason(packets.ErrProtocolViolation, "a connection that commits publishes only to "+extension.CommitTopic+", at QoS 1")

@@ -24,8 +24,7 @@ var (
 	errSysNotLogged   = env.Cannot("$SYS is not logged, so it cannot be shared, replayed or committed: subscribe with a plain client such as mosquitto_sub, or read /metrics")
 )
 
-// changeSubscriptions waits until a SUBSCRIBE or an UNSUBSCRIBE may go ahead, and appends it.
-// A long packet weighs as much as several, because its event stays in memory until the client reads.
+// changeSubscriptions counts a long packet as several, because its event stays in memory until the client reads.
 func (r *Reader) changeSubscriptions(pk *codec.Packet) error {
 	const bytesPerWeight = 256
 	weight := min(max(len(pk.Filters), 1+pk.FixedHeader.Remaining/bytesPerWeight), limits.Filters)
@@ -53,8 +52,7 @@ func (r *Reader) unsubscribe(pk *codec.Packet, request *pending.Request) error {
 	return r.conn.Append(op, request.Release)
 }
 
-// subscribe appends the filters that the client may have. It appends an entry even if
-// there are none, which keeps the SUBACKs in order.
+// subscribe appends the filters that the client may have. Even none make an entry, which keeps the SUBACKs in order.
 func (r *Reader) subscribe(pk *codec.Packet, request *pending.Request) error {
 	if err := r.writer.BeforeSubscribe(); err != nil {
 		return err

@@ -1,6 +1,4 @@
-// Package throttle has the node-wide bounds that a connection passes before it writes to the origin log:
-// on connections and replays (Slots), on connects under one client id (ClientLocks), and on entries with many
-// subscriptions (Subscriptions).
+// Package throttle has the node-wide bounds that a connection passes before it writes to the origin log.
 package throttle
 
 import (
@@ -36,8 +34,7 @@ func (s *Slots) Release() { s.taken.Add(-1) }
 // Taken is the number of slots in use.
 func (s *Slots) Taken() int { return int(s.taken.Load()) }
 
-// ClientLocks runs the connects that reach this node under one client id in their order of arrival,
-// so that the last to arrive keeps the session.
+// ClientLocks runs a node's connects under one client id in order, so that the last to arrive keeps the session.
 type ClientLocks struct {
 	// last maps a client id to a chan struct{}, which its latest connect closes when it is done.
 	last sync.Map
@@ -58,9 +55,8 @@ func (l *ClientLocks) Lock(ctx context.Context, client string) (unlock func()) {
 	}
 }
 
-// After an entry with very many subscriptions, the next waits pauseFactor times as long as that entry took, up to
-// longestPause. The pause is long because each node also applies the entries of all other nodes, and because a
-// subscribe is followed by a progress that costs as much again.
+// After an entry with very many subscriptions, the next waits pauseFactor times as long as that one took. The pause is
+// long because each node also applies the others' entries, and a progress that costs as much follows each subscribe.
 const (
 	pauseFactor  = 7
 	longestPause = time.Second
@@ -87,8 +83,7 @@ func (s *Subscriptions) AwaitResume(ctx context.Context, count int) (release fun
 	return releaser(bound, count, isLargest), nil
 }
 
-// AwaitPacket waits until a SUBSCRIBE or UNSUBSCRIBE with so many filters may be appended. release is to be
-// called once its entry is applied, and is nil if the filters are too few to count.
+// AwaitPacket waits until a SUBSCRIBE or UNSUBSCRIBE may be appended. release is nil if its filters are too few to count.
 func (s *Subscriptions) AwaitPacket(ctx context.Context, filters int) (release func(), _ error) {
 	if filters < limits.ManySubscriptions {
 		return nil, nil

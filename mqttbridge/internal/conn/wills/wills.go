@@ -21,8 +21,7 @@ const retryAfter, barrierTimeout = time.Second, 10 * time.Second
 
 var errNotYet = errors.New("the cluster is out of reach, or its rules level is below 2")
 
-// Watch checks the wills at once, since the file may have changed while the node was down, and then after
-// each reload, until ctx ends.
+// Watch checks the wills at once, since the file may have changed while the node was down, and after each reload.
 func Watch(ctx context.Context, node *env.Node, rules *access.Controller) {
 	for {
 		reloaded := rules.NextReload()

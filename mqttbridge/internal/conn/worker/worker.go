@@ -1,5 +1,5 @@
 // Package worker gives a connection's writer a goroutine only while it has work, so that an idle connection
-// has just its reader's. Pool supplies the goroutines, and Wakeup decides when a writer needs one.
+// has just its reader's. Start at Wakeup.
 package worker
 
 import (

@@ -47,7 +47,6 @@ func (w *Writer) deliver() (more bool, err error) {
 	return true, nil
 }
 
-// send encodes one delivery. If that is too large for the client, it is left out or ends the connection.
 func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.TrafficCount) {
 	m := d.Message
 	if (d.Meta != nil || d.Serial != 0) && w.Encoder.Version == codec.V5 {
@@ -119,7 +118,7 @@ func (w *Writer) deliverSys(count *env.TrafficCount) {
 	}
 }
 
-// updateSys accepts a sample that is a little old, so that many subscribers share few samples. It drops a feed without subscriptions.
+// updateSys accepts a sample that is a little old, so that many subscribers share few samples.
 func (w *Writer) updateSys() {
 	if w.sys.Empty() {
 		w.sys = nil
@@ -130,7 +129,6 @@ func (w *Writer) updateSys() {
 	w.Wakeup.Raise()
 }
 
-// readState is the connection's standing with the store's scheduler, which lets only a few reads run at a time.
 type readState struct {
 	account fair.Account
 	// waiting is set while readInTurn waits.
@@ -139,8 +137,8 @@ type readState struct {
 	lookups int
 }
 
-// readStore carries out a step that reads a backlog, retained values or a replay, and reports whether it has.
-// If it is not the connection's turn, another goroutine waits for that, and the writer goes on answering its client.
+// readStore carries out a step that reads the store, and reports whether it has. If it is not the connection's
+// turn, another goroutine waits for that, and the writer goes on answering its client.
 func (w *Writer) readStore(step session.Step) (done bool, _ error) {
 	switch {
 	case step == session.ReadRetained && w.reads.lookups < env.SetupRequests && !topic.HasWildcard(w.session.RetainedToRead().Pattern):

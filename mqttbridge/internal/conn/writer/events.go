@@ -69,8 +69,7 @@ func (w *Writer) sendSuback(at ident.Position, change state.Subscribed) {
 	}
 }
 
-// startOf returns, for a client that commits, the value of braid-from that would start
-// where its new subscriptions do. It returns "" if no single value would.
+// startOf returns the one value of braid-from that would start where a committing client's new subscriptions do, or "".
 func (w *Writer) startOf(at ident.Position, change state.Subscribed) (from string) {
 	if w.Conn.Options.Commits == nil {
 		return ""
@@ -93,8 +92,8 @@ func (w *Writer) startOf(at ident.Position, change state.Subscribed) (from strin
 	return from
 }
 
-// subscribeSys calls add for those of the subscriptions that are to $SYS. It ignores any that a client which
-// commits has inherited with its session, because such a client cannot take a delivery without a position.
+// subscribeSys calls add for the subscriptions to $SYS. A client that commits may have inherited some with its
+// session. Those are ignored, because it cannot take a delivery without a position.
 func (w *Writer) subscribeSys(subscriptions []state.Subscription, add func(*sys.Feed, entry.Filter)) {
 	sampled := false
 	for _, sub := range subscriptions {
@@ -159,15 +158,14 @@ func (w *Writer) sendCommitReports() {
 	}
 }
 
-// sendUnlogged encodes a message of the broker's own, at QoS 0, and reports whether the client can take its size.
+// sendUnlogged encodes a message of the broker's own, at QoS 0.
 func (w *Writer) sendUnlogged(topic string, payload []byte, d session.Delivery) (fits bool) {
 	d.Message = &state.Message{Publish: entry.Publish{Topic: topic, Payload: payload}}
 	w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, d)
 	return fits
 }
 
-// RecheckRights ends a connection whose will, replays or shared subscriptions are no
-// longer allowed. All other rights are checked message by message.
+// RecheckRights ends a connection whose will, replays or groups are no longer allowed. The rest is checked per message.
 func (w *Writer) RecheckRights() {
 	if w.Conn.WillIsDenied() {
 		w.Conn.End(env.Forbidden("the will's topic is no longer allowed"))

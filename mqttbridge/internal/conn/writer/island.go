@@ -28,7 +28,7 @@ type islandState struct {
 	untoldLosses uint64
 }
 
-// startIsland switches the session to the fork. Producers and clients that commit are disconnected.
+// startIsland switches the session to the fork.
 func (w *Writer) startIsland(started hub.IslandStarted) {
 	if w.Conn.Options.NeedsQuorum() {
 		w.Conn.End(env.ErrNeedsQuorum)

@@ -22,8 +22,7 @@ const (
 // largePayload is a payload that is sent in chunks, from the hub's cache or from the store a page at a time.
 // Its subscribers thus share one copy, and a subscriber that has stalled holds only one chunk.
 type largePayload struct {
-	// offset is where it belongs in the output.
-	offset int
+	offset int // in the output
 	// unsent is the next bytes of the payload, as far as the connection holds them.
 	unsent     []byte
 	sent, size int
@@ -36,7 +35,6 @@ type largePayload struct {
 	stamp    ident.Stamp
 }
 
-// addLarge places the payload of m at the end of the output.
 func (w *Writer) addLarge(m *state.Message) {
 	w.large = &largePayload{
 		offset: len(w.out.bytes), unsent: m.Payload, size: m.PayloadSize(), omitted: m.Omitted,
@@ -47,7 +45,6 @@ func (w *Writer) addLarge(m *state.Message) {
 	}
 }
 
-// writeWithLarge writes out, with the large payload in its place.
 func (w *Writer) writeWithLarge(out []byte) {
 	p := w.large
 	chunk := append(make([]byte, 0, p.offset+chunkBytes), out[:p.offset]...)

@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	// progressEvery is how long progress gathers, and so about how much a crash repeats.
+	// progressEvery is how long progress gathers. It bounds a session's cost to the log, and how much a crash repeats.
 	progressEvery = 200 * time.Millisecond
-	// progressEveryWithCommits replaces it for a client that commits, whose deliveries wait for a progress.
+	// progressEveryWithCommits is shorter, because such a client's deliveries wait for a progress. They still
+	// gather for a moment, since each progress repeats the whole list of deliveries in flight.
 	progressEveryWithCommits = 20 * time.Millisecond
 	// tickEvery is the time that one session.Tick stands for.
 	tickEvery = time.Second
-	// The pause between two checks of the floor doubles, from the first of these to the second.
+	// The pause between two checks of the floor doubles each time.
 	minFloorPause = time.Second
 	maxFloorPause = 10 * time.Minute
 )
@@ -24,8 +25,7 @@ const (
 type progressState struct {
 	// Each timer is nil unless it is running.
 	timer, tickTimer, floorTimer *time.Timer
-	// hurry is not nil while a progress waits for its turn. It moves that wait
-	// from the accounts for background work to the connection's own.
+	// hurry is not nil while a progress waits for its turn. It moves the wait from the shared accounts to the connection's own.
 	hurry context.CancelFunc
 }
 
@@ -64,9 +64,8 @@ func (w *Writer) meterInflight(inflight int) {
 	w.meteredInflight = inflight
 }
 
-// appendProgressInTurn keeps thousands of sessions from filling the origin log with their progress. While the log is
-// busy, another goroutine waits for the turn, and deliveries go on. The progress is made only then, so that it is up
-// to date. It is urgent if a packet or another member of a group waits for it.
+// appendProgressInTurn keeps thousands of sessions from filling the origin log. While that is busy, another goroutine
+// waits for the turn, and makes the progress only then, so that it is up to date. urgent means that someone waits for it.
 func (w *Writer) appendProgressInTurn(urgent bool) {
 	if w.progress.hurry == nil {
 		cost := entry.ProgressCost(w.session.Inflight())
@@ -86,7 +85,7 @@ func (w *Writer) appendProgressInTurn(urgent bool) {
 	}
 }
 
-// appendProgressLater waits for the turn, and only then takes the lock.
+// appendProgressLater takes the lock once it has the turn.
 func (w *Writer) appendProgressLater(unhurried context.Context, cost int) {
 	w.node.Log.AwaitTurn(unhurried, nil, cost)
 	if unhurried.Err() != nil {
@@ -103,7 +102,6 @@ func (w *Writer) appendProgressLater(unhurried context.Context, cost int) {
 	}
 }
 
-// appendProgress does nothing if p is nil, or after the disconnect.
 func (w *Writer) appendProgress(p *entry.Progress) {
 	if p == nil || w.finished {
 		return
@@ -113,8 +111,7 @@ func (w *Writer) appendProgress(p *entry.Progress) {
 	}
 }
 
-// tick lets the session time its shared groups. It takes the pending work itself, because
-// a client that has stopped reading keeps Run in a write.
+// tick times the shared groups. It takes the pending work itself, since a client that does not read keeps Run in a write.
 func (w *Writer) tick() {
 	w.progress.tickTimer = nil
 	w.takeWork()

@@ -5,7 +5,7 @@ type replayState struct {
 	hasSlot bool
 	// reserved counts the subscribes that rely on the slot and are not yet applied.
 	reserved int
-	// checkedRevision is the revision of the client's rights by which its replays were last checked.
+	// checkedRevision is the revision of the client's rights at the last recheckReplays.
 	checkedRevision uint64
 }
 
@@ -20,8 +20,7 @@ func (w *Writer) ReserveReplay() bool {
 	return w.replays.hasSlot
 }
 
-// updateReplaySlot frees the slot of a replay that has ended or stalled. A replay that has begun
-// gets its slot back whatever the limit.
+// updateReplaySlot frees the slot of a replay that has ended or stalled. One that goes on gets it back whatever the limit.
 func (w *Writer) updateReplaySlot() {
 	wanted := !w.finished && (w.replays.reserved > 0 || !w.stall.stalled && w.session.Replaying())
 	switch {
@@ -34,7 +33,7 @@ func (w *Writer) updateReplaySlot() {
 }
 
 // recheckReplays gives up the unfinished replays that are no longer allowed, and ends the connection to say so.
-// Otherwise the rest of their history would be left out silently. It checks once for each revision of the rights.
+// Otherwise the rest of their history would be left out silently.
 func (w *Writer) recheckReplays() {
 	revision := w.Conn.Rights.Revision()
 	if revision == w.replays.checkedRevision || w.finished || !w.session.Replaying() {

@@ -21,7 +21,6 @@ type stallState struct {
 	count int
 }
 
-// startStallTimer leaves a running timer alone, unless restart is set.
 func (w *Writer) startStallTimer(restart bool) {
 	switch s := &w.stall; {
 	case w.finished || s.timing && !restart:
@@ -33,7 +32,7 @@ func (w *Writer) startStallTimer(restart bool) {
 	}
 }
 
-// updateStallTimer follows a flush. The timer runs on only if the session still holds messages.
+// updateStallTimer follows a flush.
 func (w *Writer) updateStallTimer() {
 	if s := &w.stall; w.session.HoldsMessages() {
 		w.startStallTimer(false)

@@ -1,8 +1,6 @@
-// Package writer owns a connection's session, and all that is sent from the CONNACK on: answers first, and then
-// deliveries. Package session decides what to send. This package feeds it from the hub and the store, carries out
-// its steps, and appends its progress to the origin log.
-//
-// Start at New, which resumes a session, and Run. The way of a message to its subscriber is in deliver.go.
+// Package writer owns a connection's session, and all that is sent from the CONNACK on: answers first, then deliveries.
+// Package session decides what to send. This package feeds it from the hub and the store, carries out its steps, and
+// appends its progress to the origin log. Start at New and Run. The way of a message to its subscriber is in deliver.go.
 package writer
 
 import (
@@ -40,7 +38,7 @@ type Shared struct {
 	// Sys samples the $SYS topics, and SysEvery is the time between their updates.
 	Sys      *sys.Sampler
 	SysEvery time.Duration
-	// Replays has a slot for each connection with a replay under way.
+	// Replays has a slot for each connection that is replaying.
 	Replays throttle.Slots
 }
 
@@ -62,8 +60,7 @@ type Writer struct {
 	// running counts Run, until it has sent the last packet, and any progress that waits for its turn.
 	running sync.WaitGroup
 
-	// mu is not held during a write to the socket. The session can thus append its progress,
-	// hand over its lanes and end while its client is not reading.
+	// mu is not held during a write, so the session can append progress, hand over lanes and end while its client does not read.
 	mu      sync.Mutex
 	session *session.Session
 	source  source.Source
@@ -73,8 +70,7 @@ type Writer struct {
 	// writingSince is when the write under way began, or zero. After writeFailed nothing more is written.
 	writingSince time.Time
 	writeFailed  bool
-	// finished is set by Finish.
-	finished bool
+	finished     bool
 	// batch and lives are kept only to reuse their memory.
 	batch pending.Batch
 	lives []hub.Live
@@ -209,7 +205,8 @@ func (w *Writer) takeWork() {
 
 func (w *Writer) sendAck(ack session.Ack) { w.out.bytes = w.Encoder.Ack(w.out.bytes, ack) }
 
-// flush writes the output to the socket.
+// flush writes the output to the socket. On an island, a SUBACK and all behind it wait until a progress has moved
+// the subscription back to the base. A crash before that would let it start later than its client was told.
 func (w *Writer) flush() {
 	if w.session.AwaitsRebase() && !w.finished {
 		return
