@@ -107,13 +107,19 @@ func (in *Input) readLarge(from io.Reader, size int) (body []byte, err error) {
 
 // Probe buffers what the client has sent so far. It reports whether that is more than the packets which were read,
 // and whether the client has closed. It replaces the deadline, so it is only for the time before the CONNACK.
-func (in *Input) Probe() (pipelined, closed bool) {
+// A connect may hold its turn meanwhile, so only a client that has closed, and can send no more, is read for longer.
+func (in *Input) Probe() (pipelined, closed bool) { return in.probe(accept.HasHungUp) }
+
+// ReadAhead is a Probe that misses no byte which has arrived. A client can make it last for about Linger.
+func (in *Input) ReadAhead() { in.probe(accept.IsReadable) }
+
+func (in *Input) probe(worthRetrying func(net.Conn) bool) (pipelined, closed bool) {
 	for timeout := time.Millisecond; ; timeout *= 2 {
 		in.SetDeadline(time.Now().Add(timeout), 0)
 		pipelined, err := in.Decoder.Probe()
 		timedOut := errors.Is(err, os.ErrDeadlineExceeded)
 		// On a loaded node the deadline can pass before the read begins, which leaves bytes or a close unseen.
-		if !timedOut || timeout > Linger/2 || !accept.IsReadable(in.socket) {
+		if !timedOut || timeout > Linger/2 || !worthRetrying(in.socket) {
 			return pipelined, err != nil && !timedOut
 		}
 	}

@@ -79,7 +79,7 @@ func New(conn *env.Conn, in *input.Input, queue *pending.Queue, bound *throttle.
 func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
 	r.writer = writer
 	if lost > 0 {
-		r.input.Probe()
+		r.input.ReadAhead()
 		r.lost, r.pipelinedBytes = lost, r.input.Received
 	}
 	for _, id := range connected.Unreleased {
