@@ -268,25 +268,23 @@ func (t *takeover) evict(endTurn func()) error {
 	if err := t.conn.AppendFor(nil, &entry.Evict{Holder: holder}, committed.Raise); err != nil {
 		return err
 	}
-	// On an island the entry is not committed before the heal, so a ticker stands in for the timeout.
+	// The timeout counts from the commit, except on an island, where that comes only at the heal.
 	if t.broker.Hub.Fork() != nil {
 		endTurn()
 	}
-	islandCheck := time.NewTicker(evictTimeout)
-	defer islandCheck.Stop()
-	var timeout <-chan time.Time
-	for len(t.inbox.TakeEvents()) == 0 {
+	timeout := time.NewTicker(evictTimeout)
+	defer timeout.Stop()
+	for isCommitted := false; len(t.inbox.TakeEvents()) == 0; {
 		select {
 		case <-committed:
 			endTurn()
 			if !t.broker.Log.Answers(holder.Origin) {
 				return nil
 			}
-			timeout = time.After(evictTimeout)
-		case <-timeout:
-			return nil
-		case <-islandCheck.C:
-			if t.broker.Hub.Fork() != nil {
+			isCommitted = true
+			timeout.Reset(evictTimeout)
+		case <-timeout.C:
+			if isCommitted || t.broker.Hub.Fork() != nil {
 				return nil
 			}
 		case <-t.wakeup.Signal:
