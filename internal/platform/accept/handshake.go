@@ -57,9 +57,8 @@ func TLSServer(socket net.Conn, config *tls.Config) (_ *tls.Conn, handshake func
 type handshakeSteps struct {
 	net.Conn
 	// writing guards the end of the handshake, at which a Close on another goroutine may write an alert.
-	writing sync.Mutex
-	// listener is nil once the handshake is over.
-	listener             *limitedListener
+	writing              sync.Mutex
+	listener             *limitedListener // nil once the handshake is over
 	turn                 *Turn
 	unsent               []byte
 	hasRead, hasAnswered bool

@@ -49,9 +49,8 @@ func (lim *Limiter) Listener(l net.Listener) net.Listener {
 
 type limitedListener struct {
 	net.Listener
-	limiter *Limiter
-	// open ends when the listener is closed.
-	open       context.Context
+	limiter    *Limiter
+	open       context.Context // ends at Close
 	markClosed context.CancelCauseFunc
 }
 

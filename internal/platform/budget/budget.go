@@ -23,8 +23,7 @@ const (
 type Budget struct {
 	size  int
 	waits meter.Counter
-	// spool is nil if all uploads are in memory.
-	spool *spool
+	spool *spool // nil if all uploads are in memory
 
 	mu sync.Mutex
 	// used is the bytes that are held of size, and reserved those that are held of the reserve.

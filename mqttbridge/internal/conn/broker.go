@@ -64,8 +64,7 @@ type Broker struct {
 	// connects bounds the connects that are on their way through the log, and shares them out by source address.
 	connects *accept.Queue
 	// closing bounds the connections that are appending a disconnect because their client has left.
-	closing *semaphore.Weighted
-	// watchers follow the access rules.
+	closing  *semaphore.Weighted
 	watchers sync.WaitGroup
 }
 

@@ -113,7 +113,7 @@ func (c *connection) negotiate(pk *codec.Packet) (connack codec.Connack, keepali
 	return connack, keepalive
 }
 
-// logIn checks the client's credentials, and counts the connection against the node's limit.
+// logIn also counts the connection against the node's limit.
 func (c *connection) logIn(pk *codec.Packet) (err error) {
 	b, limit := c.broker, c.broker.Limits.Connections
 	const atLimit = "this node has its limit of %d connections (--max-connections)"
@@ -159,7 +159,7 @@ func (c *connection) onRightsChange(revoked error) {
 	}
 }
 
-// connectEntry checks the options and the will of a CONNECT, stores them in c.conn, and returns the entry to append.
+// connectEntry also checks the options and the will of a CONNECT, and stores them in c.conn.
 func (c *connection) connectEntry(pk *codec.Packet) (_ *entry.Connect, err error) {
 	conn := c.conn
 	if conn.Options, err = options.ParseConnect(pk.Properties.User, conn.Client); err != nil {

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// commitTimeout is how long the cluster has to commit a connect, and turnTimeout how much of that may go on waiting for a turn.
+	// commitTimeout is how long the cluster has to commit a connect. turnTimeout of that may go on waiting for a turn.
 	commitTimeout = 10 * time.Second
 	turnTimeout   = 8 * time.Second
 	// evictTimeout is how long a connection on a live node has to end when it is asked to.
@@ -197,7 +197,7 @@ func (t *takeover) readSession() error {
 	return nil
 }
 
-// checkAccess returns why the client cannot have the session and the producer, or nil. Apply need not check again,
+// checkAccess returns why the client cannot have the session and the producer, or nil. The check cannot go stale,
 // because the connect names the epochs of both, and holds only if neither has changed hands.
 func (t *takeover) checkAccess(producer state.Producer) error {
 	rights, limit, isNew := t.conn.Rights, t.broker.Limits.Sessions, t.stored.Epoch.IsZero()

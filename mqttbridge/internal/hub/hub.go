@@ -53,8 +53,9 @@ type Hub struct {
 	watchers                 map[ident.Epoch]inboxSet
 	connected, mostConnected int
 	// queuedBytes counts the bytes that have entered the inboxes, and freedBytes those that have left.
-	queuedBytes, overflows uint64
-	filters                topic.Index[*subscribers]
+	queuedBytes uint64
+	overflows   uint64 // queues that were dropped
+	filters     topic.Index[*subscribers]
 	// routes has the shared groups with a lane on this node, by filter and then by pattern.
 	routes topic.Index[map[string]*route]
 	// toWake are the inboxes that the present commit has given something. Each is woken once, at its end.

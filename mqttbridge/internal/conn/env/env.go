@@ -94,11 +94,10 @@ type Conn struct {
 	Client string
 	Epoch  ident.Epoch
 	// Rights is nil until the client has logged in. User is the name to log, even for a failed login.
-	Rights  *access.Rights
-	User    string
-	Options options.Connect
-	// Will is nil if the client has none.
-	Will      *entry.Publish
+	Rights    *access.Rights
+	User      string
+	Options   options.Connect
+	Will      *entry.Publish // nil if the client has none
 	WillDelay entry.Expiry
 
 	// WroteWillTopic is set once the client has published to its will's topic on the present island.

@@ -149,10 +149,9 @@ type answerOrder struct {
 	denied   []deniedAnswer
 }
 
-// deniedAnswer is due once its order's answered has reached after.
 type deniedAnswer struct {
 	session.Ack
-	after uint64
+	after uint64 // how many answers must come first
 }
 
 // AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is kept.

@@ -37,19 +37,17 @@ type Reader struct {
 	// Disconnect is how the connection is to end, as far as the client has said.
 	Disconnect entry.Disconnect
 
-	conn     *env.Conn
-	node     *env.Node
-	input    *input.Input
-	queue    *pending.Queue
-	throttle *throttle.Subscriptions
-	// writer is nil until Start.
-	writer      Writer
+	conn        *env.Conn
+	node        *env.Node
+	input       *input.Input
+	queue       *pending.Queue
+	throttle    *throttle.Subscriptions
+	writer      Writer // nil until Start
 	connectedAt time.Time
 	// isBridge is set if the client is a broker, which must not get its own messages back.
 	isBridge, isV5 bool
 
-	// rate is nil if publishes have no limit.
-	rate *rate.Limiter
+	rate *rate.Limiter // nil if publishes have no limit
 	// skipped is set once a publish was left for the client to send again. No later publish may overtake it.
 	skipped    bool
 	unreleased unreleasedIDs

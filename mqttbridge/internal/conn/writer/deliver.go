@@ -131,8 +131,7 @@ func (w *Writer) updateSys() {
 
 type readState struct {
 	account fair.Account
-	// waiting is set while readInTurn waits.
-	waiting bool
+	waiting bool // for a turn, in readInTurn
 	// lookups counts the retained values that were looked up without a turn.
 	lookups int
 }

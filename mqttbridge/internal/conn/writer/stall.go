@@ -11,10 +11,9 @@ const (
 )
 
 type stallState struct {
-	timer   *time.Timer
-	timeout time.Duration
-	// timing is set while the timer runs.
-	timing, stalled bool
+	timer              *time.Timer
+	timeout            time.Duration
+	timerRuns, stalled bool
 	// writerIdle is set when the writer has done all it can, so that any message left waits for the client.
 	writerIdle bool
 	// count lets a write see that a stall began while it was blocked.
@@ -23,11 +22,11 @@ type stallState struct {
 
 func (w *Writer) startStallTimer(restart bool) {
 	switch s := &w.stall; {
-	case w.finished || s.timing && !restart:
+	case w.finished || s.timerRuns && !restart:
 	case s.timer == nil:
-		s.timing, s.timeout, s.timer = true, minStallTimeout, w.after(minStallTimeout, w.beginStall)
+		s.timerRuns, s.timeout, s.timer = true, minStallTimeout, w.after(minStallTimeout, w.beginStall)
 	default:
-		s.timing = true
+		s.timerRuns = true
 		s.timer.Reset(s.timeout)
 	}
 }
@@ -36,16 +35,16 @@ func (w *Writer) startStallTimer(restart bool) {
 func (w *Writer) updateStallTimer() {
 	if s := &w.stall; w.session.HoldsMessages() {
 		w.startStallTimer(false)
-	} else if s.timing {
-		s.timing = false
+	} else if s.timerRuns {
+		s.timerRuns = false
 		s.timer.Stop()
 	}
 }
 
 func (w *Writer) beginStall() {
 	s := &w.stall
-	waitsForClient := s.timing && (s.writerIdle || !w.writingSince.IsZero())
-	s.timing = false
+	waitsForClient := s.timerRuns && (s.writerIdle || !w.writingSince.IsZero())
+	s.timerRuns = false
 	if !waitsForClient { // The node is the slow one, so no packet of the client would end the stall.
 		return
 	}
