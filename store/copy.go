@@ -7,7 +7,6 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
-	"github.com/braidmq/braidmq/store/internal/query"
 )
 
 // ErrDiscarded is the error of every read and of Apply, from Discard until Install.
@@ -36,13 +35,13 @@ func (e *engine) link(root string) error {
 // tryCheckpoint makes dir a copy of the flushed tables out of hard links. It gives up if a flush
 // is running, since that may be waiting for space.
 func (e *engine) tryCheckpoint(dir string) (done bool, _ error) {
-	return query.Read(e, func(*query.View) (bool, error) { // The view keeps the files open.
-		if !e.flushing.TryLock() {
-			return false, nil
-		}
-		defer e.flushing.Unlock()
-		return true, e.tables.Checkpoint(dir)
-	})
+	e.files.RLock()
+	defer e.files.RUnlock()
+	if err := e.checkUsable(); err != nil || !e.flushing.TryLock() {
+		return false, err
+	}
+	defer e.flushing.Unlock()
+	return true, e.health.ReadFailed(e.tables.Checkpoint(dir))
 }
 
 // needs reports whether a snapshot is ahead of the store, or the store has been discarded.

@@ -113,7 +113,8 @@ func TestDataOfANewerReleaseIsRefusedAndLeftAlone(t *testing.T) {
 			db, err := kv.Open(f.fs, tablesDir, quiet, new(disk.Health))
 			check(t, err)
 			rewrite(db)
-			check(t, errors.Join(db.Freeze().Commit(func(func(_, _ []byte)) {}), db.Close()))
+			db.Freeze()
+			check(t, errors.Join(db.Commit(func(func(_, _ []byte)) {}), db.Close()))
 
 			refusesToOpen(t, f.fs, "run a newer braidmq")
 			_, err = f.fs.Stat(firstSegment)

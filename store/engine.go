@@ -51,7 +51,7 @@ type engine struct {
 	// closed says why the replica's files are closed. It is nil while they are open.
 	closed error
 	// openViews counts the open views that were taken since the last trim.
-	openViews *viewGroup
+	openViews *sync.WaitGroup
 }
 
 // options are the settings with which an engine opens a replica.
@@ -81,7 +81,7 @@ func (r *replica) close() error { return errors.Join(r.log.Close(), r.tables.Clo
 func (r *replica) unflushed() int { return r.tables.Unflushed() + r.topics.Unflushed() }
 
 func openEngine(dir directory, o options) (_ *engine, err error) {
-	e := &engine{directory: dir, options: o, syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal()}
+	e := &engine{directory: dir, options: o, syncSoon: wake.NewSignal(), flushSoon: wake.NewSignal(), openViews: new(sync.WaitGroup)}
 	if err := dir.fs.RemoveAll(dir.path(scratchDir)); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,6 @@ func openEngine(dir directory, o options) (_ *engine, err error) {
 	}
 	head := e.machine.Head()
 	e.commitClock, e.steadyClock = ident.NewCommitClock(head.Time), ident.NewCommitClock(ident.CommitTime(head.SteadyTime()))
-	e.openViews = &viewGroup{engine: e}
 	return e, nil
 }
 
@@ -217,29 +216,21 @@ func (e *engine) OpenView(topicNames []string) (*query.View, error) {
 		e.files.RUnlock()
 		return nil, err
 	}
+	views := e.openViews
+	views.Add(1)
 	v := &query.View{
-		Tables: e.tables.View(), Log: e.log.Reader(), Owner: e.openViews,
+		Tables: e.tables.View(), Log: e.log.Reader(), Health: e.health,
 		Head: e.machine.Head().Position, Retention: e.machine.Retention(), Skips: e.machine.Skips(),
 		UnmatchedTopics: &e.topics.Unmatched, UnmatchedValues: &e.unmatchedValues,
+		Release: func() {
+			views.Done()
+			e.files.RUnlock()
+		},
 	}
 	for _, name := range topicNames {
 		v.Indexes = append(v.Indexes, e.topics.Index(name))
 	}
-	e.openViews.Add(1)
 	return v, nil
-}
-
-// viewGroup is the query.ViewOwner of a set of views that a trim can wait for.
-type viewGroup struct {
-	sync.WaitGroup
-	engine *engine
-}
-
-func (g *viewGroup) ReadFailed(err error) error { return g.engine.health.ReadFailed(err) }
-
-func (g *viewGroup) Release() {
-	g.Done()
-	g.engine.files.RUnlock()
 }
 
 // locked calls use with the replica, under mu.

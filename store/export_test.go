@@ -52,7 +52,7 @@ func (s *Store) lastFlushedRetention() (retention state.Retention) {
 func (s *Store) OpenViews() *sync.WaitGroup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &s.openViews.WaitGroup
+	return s.openViews
 }
 
 // FlushSoon starts the background flush without waiting for its ticker.

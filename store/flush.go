@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -68,7 +69,8 @@ func (e *engine) flushHoldingFiles() error {
 		e.mu.Unlock()
 		return err
 	}
-	tables, topics := e.tables.Freeze(), e.topics.Freeze()
+	e.tables.Freeze()
+	topics := e.topics.Freeze()
 	e.mu.Unlock()
 
 	defer e.flushes.Since(time.Now())
@@ -77,7 +79,7 @@ func (e *engine) flushHoldingFiles() error {
 		err = e.log.Sync()
 	}
 	if err == nil {
-		err = tables.Commit(topics)
+		err = e.tables.Commit(topics)
 	}
 
 	e.mu.Lock()
@@ -117,7 +119,7 @@ func (e *engine) trim() error {
 			e.mu.Unlock()
 			return nil
 		}
-		e.openViews = &viewGroup{engine: e}
+		e.openViews = new(sync.WaitGroup)
 		e.mu.Unlock()
 		earlier.Wait()
 		return r.log.Trim(trimmed)

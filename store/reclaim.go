@@ -56,10 +56,8 @@ func (c *reclaimer) collectLoop(ctx context.Context, flushed wake.Signal) {
 	}
 	var last pass
 	for await(ctx, flushed) {
-		var (
-			r    state.Retention
-			next pass
-		)
+		var r state.Retention
+		var next pass
 		c.engine.locked(func(current *replica) {
 			r = current.flushedRetention
 			next = pass{current, r.Trimmed, r.Horizon}
@@ -106,10 +104,7 @@ func (c *reclaimer) collect(ctx context.Context, r state.Retention) (wasted time
 
 // findGarbage examines collectKeys keys, starting at from. next is the key to go on from, or nil at the end of the table.
 func findGarbage(v *query.View, from []byte, r *state.Retention) (garbage [][]byte, next []byte, _ error) {
-	var (
-		seen    int
-		damaged error
-	)
+	seen, damaged := 0, error(nil)
 	err := v.Tables.Scan(from[:1], from, func(key, value []byte) bool {
 		seen++
 		if seen > collectKeys {

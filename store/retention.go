@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -132,15 +131,7 @@ type SweepTerms struct {
 }
 
 // BlockedError says that a lossless sweep has ended early. It has committed what it could.
-type BlockedError struct {
-	Owner entry.Owner
-	// After is the position above which Owner needs the log.
-	After ident.Position
-}
-
-func (e *BlockedError) Error() string {
-	return fmt.Sprintf("%.200q needs the log above position %d", e.Owner.Name, e.After)
-}
+type BlockedError = carry.BlockedError
 
 // Sweep plans the next part of the log below the floor. It commits which messages are to be carried over, and then that
 // the part is trimmed. It reads beside Apply. If it is interrupted, any leader can begin again.
@@ -176,13 +167,10 @@ func (p planner) Sweep(terms SweepTerms) error {
 	if err == nil && plan.OwesAny() {
 		err = p.eachOwner(plan, plan.PlanSession, plan.PlanGroup)
 	}
-	if err == nil {
-		err = plan.Finish()
+	if err != nil {
+		return err
 	}
-	if err == nil && plan.Blocker() != nil {
-		err = (*BlockedError)(plan.Blocker())
-	}
-	return err
+	return plan.Finish()
 }
 
 func (p planner) eachOwner(plan *carry.Plan, session func(carry.Session) error, group func(carry.Group) error) error {

@@ -122,10 +122,8 @@ func (s *snapshots) ReceiveAfter(stream io.Reader, prepare func(size int64) erro
 	if err == nil {
 		err = checkCopy(fsys, root)
 	}
-	var (
-		staged *replica
-		health disk.Health
-	)
+	var staged *replica
+	var health disk.Health
 	if err == nil {
 		staged, err = s.engine.openReplica(receivedDir, &health)
 	}

@@ -24,8 +24,6 @@ const (
 	// Once Verify has worked for verifyWork, it rests for verifyRestRatio times as long as it has worked.
 	verifyWork      = 10 * time.Millisecond
 	verifyRestRatio = 4
-	// keysPerPause is how many keys DigestInPieces reads between two calls of its pause function.
-	keysPerPause = 1024
 )
 
 // Verify reads the store from the disk, past every cache, and checks every checksum. It runs beside
@@ -165,16 +163,8 @@ func (c *copyChecker) checkLogThrough(p ident.Position) (err error) {
 
 // replacePath makes an error about temporary hard links name the original files, which an operator can still find.
 func replacePath(err error, links, original string) error {
-	return rewordedError{err, strings.ReplaceAll(err.Error(), links, original)}
+	return fmt.Errorf("%s%.0w", strings.ReplaceAll(err.Error(), links, original), err) // %.0w wraps err without its text.
 }
-
-type rewordedError struct {
-	error
-	text string
-}
-
-func (e rewordedError) Error() string { return e.text }
-func (e rewordedError) Unwrap() error { return e.error }
 
 // Digest is DigestInPieces without pauses.
 func (e *engine) Digest() (state.Digest, error) { return e.DigestInPieces(func() error { return nil }) }
@@ -190,35 +180,16 @@ func (e *engine) DigestInPieces(pause func() error) (state.Digest, error) {
 	}
 	view := e.tables.Flushed()
 	defer view.Close()
-	tables := pausingReader{Reader: view, pause: func() error {
-		// An install that waits for files blocks every new reader, so the digest then skips its pauses.
+	digest, err := schema.Digest(view, func() error {
+		// An install that waits for e.files blocks every new reader, so the digest then skips its pauses.
 		if !e.files.TryRLock() {
 			return nil
 		}
 		e.files.RUnlock()
 		return pause()
-	}}
-	digest, err := schema.Digest(&tables)
-	if tables.pauseErr != nil {
-		return state.Digest{}, tables.pauseErr
-	}
-	return digest, e.health.ReadFailed(err)
-}
-
-// pausingReader calls pause during its scans, and ends a scan if that fails.
-type pausingReader struct {
-	schema.Reader
-	pause    func() error
-	keys     int
-	pauseErr error
-}
-
-func (r *pausingReader) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
-	return r.Reader.Scan(prefix, from, func(key, value []byte) bool {
-		r.keys++
-		if r.keys%keysPerPause == 0 {
-			r.pauseErr = r.pause()
-		}
-		return r.pauseErr == nil && visit(key, value)
 	})
+	if err != nil {
+		return state.Digest{}, e.health.ReadFailed(err)
+	}
+	return digest, nil
 }

@@ -66,10 +66,7 @@ func (b Batch) Check() error {
 	if b.First == 0 || b.First > math.MaxInt64 {
 		return fmt.Errorf("batch of %s starts at seq %d", b.Origin, b.First)
 	}
-	var (
-		count   uint32
-		decoder Decoder
-	)
+	count, decoder := uint32(0), Decoder{}
 	for seq, encoded := range b.Entries() {
 		if _, err := decoder.Decode(encoded, b.Origin.Incarnation); err != nil {
 			return fmt.Errorf("seq %d of %s: %w", seq, b.Origin, err)

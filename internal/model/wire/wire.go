@@ -21,9 +21,7 @@ type Unsigned interface {
 }
 
 // AppendUint appends v as a varint.
-func AppendUint[T Unsigned](b []byte, v T) []byte {
-	return binary.AppendUvarint(b, uint64(v))
-}
+func AppendUint[T Unsigned](b []byte, v T) []byte { return binary.AppendUvarint(b, uint64(v)) }
 
 // AppendWord appends v as eight bytes that sort as the numbers do.
 func AppendWord[T ~uint64](b []byte, v T) []byte {

@@ -29,7 +29,7 @@ func (p *Plan) NeedsSubscriptions(s *Session) bool {
 	if p.through == p.from.Trimmed {
 		return false
 	}
-	return p.Lossless() || s.Expiry != entry.WithConnection && s.Cursor < p.through.Position
+	return p.lossless() || s.Expiry != entry.WithConnection && s.Cursor < p.through.Position
 }
 
 // Group is a stored group.
@@ -64,7 +64,7 @@ func (p *Plan) AddSession(s Session) error {
 		if _, shared := topic.Shared(sub.Pattern); !shared && s.Cursor < p.through.Position {
 			p.addFilter(sub.Pattern)
 		}
-		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.Lossless() && after >= p.from.Trimmed.Position {
+		if after, needsLog := replayNeeds(sub.Scan); needsLog && p.lossless() && after >= p.from.Trimmed.Position {
 			p.block(entry.Owner{Name: s.Client}, after)
 		}
 		if sub.NoLocal {
@@ -105,7 +105,7 @@ func (p *Plan) addInflight(positions []ident.Position) {
 func (p *Plan) PlanSession(s Session) error {
 	after, subscribedAfter := max(s.Cursor, s.CarriedOver.Through), p.through.Position
 	// A session that cannot be resumed never reads what is carried over after it has connected.
-	needsLog := p.Lossless() && s.Expiry == entry.WithConnection
+	needsLog := p.lossless() && s.Expiry == entry.WithConnection
 	if needsLog {
 		after = s.Cursor
 	}
@@ -217,7 +217,7 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	passed, _ := slices.BinarySearch(p.unreadable, after+1)
 	unreadable := p.unreadable[passed:]
 	admitted := func(m *message) bool {
-		if p.Lossless() {
+		if p.lossless() {
 			return m.position <= p.end() && p.quota.admitsAged(&a.carried, m.size)
 		}
 		return p.quota.admits(&a.carried, m.size)
@@ -234,7 +234,7 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	if owed.count+len(unreadable) == 0 {
 		return nil
 	}
-	if p.Lossless() && owed.count > 0 {
+	if p.lossless() && owed.count > 0 {
 		first := owed.takeOldest().position
 		if len(unreadable) > 0 { // Its loss can be counted only when the whole part is trimmed.
 			first = min(first, unreadable[0])

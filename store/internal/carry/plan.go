@@ -17,6 +17,8 @@
 package carry
 
 import (
+	"cmp"
+	"fmt"
 	"math/rand/v2"
 	"sort"
 
@@ -50,7 +52,7 @@ type Plan struct {
 
 	// cutPoints are the places at which a lossless plan can end, and nil for any other plan.
 	cutPoints []entry.CutPoint
-	blocker   *Blocker
+	blocker   *BlockedError
 
 	// next is the sweep that is being filled, and keys and bytes are its size.
 	next  entry.Sweep
@@ -68,10 +70,14 @@ func NewPlan(r state.Retention, through entry.CutPoint, policy state.Policy, shi
 	}
 }
 
-// Blocker is a session or group that needs the log above a position.
-type Blocker struct {
+// BlockedError says that a lossless plan has ended early, because Owner needs the log above the position After.
+type BlockedError struct {
 	Owner entry.Owner
 	After ident.Position
+}
+
+func (e *BlockedError) Error() string {
+	return fmt.Sprintf("%.200q needs the log above position %d", e.Owner.Name, e.After)
 }
 
 // DropNothing makes the plan lossless. cutPoints are those inside its part of the log, in order.
@@ -82,11 +88,7 @@ func (p *Plan) DropNothing(cutPoints []entry.CutPoint) {
 // CarryUpTo lifts the quotas for as long as the total that is carried over for all owners is below capacity.
 func (p *Plan) CarryUpTo(capacity entry.Size) { p.quota.capacity = capacity }
 
-// Lossless reports whether DropNothing was called.
-func (p *Plan) Lossless() bool { return p.cutPoints != nil }
-
-// Blocker returns the owner that makes a lossless plan end early, or nil.
-func (p *Plan) Blocker() *Blocker { return p.blocker }
+func (p *Plan) lossless() bool { return p.cutPoints != nil }
 
 // end returns the last position that may leave the log, going by the owners that have been seen so far.
 func (p *Plan) end() ident.Position {
@@ -99,7 +101,7 @@ func (p *Plan) end() ident.Position {
 // block records that owner needs the log above after.
 func (p *Plan) block(owner entry.Owner, after ident.Position) {
 	if after < p.end() {
-		p.blocker = &Blocker{owner, after}
+		p.blocker = &BlockedError{owner, after}
 	}
 }
 
@@ -173,17 +175,18 @@ func (p *Plan) flush() error {
 	return p.commit(sweep)
 }
 
-// Finish commits the last sweep, which trims the part of the log as far as no Blocker needs it, and moves the horizon.
+// Finish commits the last sweep, which trims the part of the log and moves the horizon. If an owner needs some of that
+// part, it trims what it can and returns a *BlockedError.
 func (p *Plan) Finish() error {
-	trimmed := p.through
+	trimmed, blocked := p.through, error(nil)
 	if p.blocker != nil {
 		above := sort.Search(len(p.cutPoints), func(i int) bool { return p.cutPoints[i].Position > p.blocker.After })
-		trimmed = p.cutPoints[above-1]
+		trimmed, blocked = p.cutPoints[above-1], p.blocker
 	}
 	horizon := min(p.horizon, trimmed.Version)
 	if trimmed == p.from.Trimmed && horizon <= p.from.Horizon && p.keys == 0 {
-		return nil
+		return blocked
 	}
 	p.next.Trimmed, p.next.Horizon = trimmed, horizon
-	return p.flush()
+	return cmp.Or(p.flush(), blocked)
 }

@@ -39,11 +39,11 @@ func (f *failStopFS) try(verb, path string, change func() error) {
 }
 
 // retry is try, but waits for space. On a path that is not covered, it simply makes the change.
-func (f *failStopFS) retry(verb, path string, retry func() error) error {
+func (f *failStopFS) retry(verb, path string, change func() error) error {
 	if !f.covers(path) {
-		return retry()
+		return change()
 	}
-	f.try(verb, path, func() error { return f.health.Retry(retry) })
+	f.try(verb, path, func() error { return f.health.Retry(change) })
 	return nil
 }
 

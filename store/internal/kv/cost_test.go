@@ -52,7 +52,8 @@ func compacted(t *testing.T, keys, valueBytes int) (readsFor func(odd int) int) 
 	key, value := func(n int) []byte { return fmt.Appendf(nil, "%06d", n) }, bytes.Repeat([]byte{1}, valueBytes)
 	for i := range keys {
 		if db.Set(key(2*i), value); db.Unflushed() > limits.MiB || i == keys-1 {
-			must(db.Freeze().Commit(func(func(_, _ []byte)) {}))
+			db.Freeze()
+			must(db.Commit(func(func(_, _ []byte)) {}))
 			db.Thaw()
 		}
 	}

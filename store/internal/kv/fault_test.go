@@ -46,7 +46,8 @@ func runCommits(fsys vfs.FS, health *disk.Health, commits int, done func(commit 
 	health.WaitForSpace(true)
 	for commit := 1; commit <= commits && err == nil; commit++ {
 		db.Set([]byte{'k', byte(commit)}, valueOf(commit))
-		if err = db.Freeze().Commit(func(func(_, _ []byte)) {}); err != nil {
+		db.Freeze()
+		if err = db.Commit(func(func(_, _ []byte)) {}); err != nil {
 			break
 		}
 		db.Thaw()

@@ -166,10 +166,7 @@ func (db *DB) Delete(key []byte) { db.Set(key, nil) }
 func (db *DB) Unflushed() int { return db.bytes }
 
 // Freeze starts a flush of all writes so far. The flush before must have ended with Thaw.
-func (db *DB) Freeze() *Flush {
-	db.frozen, db.active, db.bytes = db.active, newLayer(), 0
-	return &Flush{layer: db.frozen, db: db}
-}
+func (db *DB) Freeze() { db.frozen, db.active, db.bytes = db.active, newLayer(), 0 }
 
 // Thaw ends a flush that has been committed, and drops its frozen layer.
 func (db *DB) Thaw() { db.frozen = newLayer() }
@@ -202,23 +199,16 @@ func (db *DB) Checkpoint(dir string) error {
 	return cmp.Or(db.health.Failure(), err)
 }
 
-// Flush is a frozen layer on its way to disk.
-type Flush struct {
-	layer *layer
-	db    *DB
-}
-
-// Commit durably writes the layer and then whatever more sets, all or nothing. It runs beside the DB's reads and writes.
+// Commit durably writes the frozen layer and then whatever more sets, all or nothing. It may run beside reads and writes.
 // It fails once damage has been found, because Pebble cannot compact past that and would stall for good.
-func (f *Flush) Commit(more func(set func(key, value []byte))) error {
-	db := f.db
+func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	if damage := db.damage.Load(); damage != nil {
 		return *damage
 	}
 	if err := db.health.Failure(); err != nil {
 		return err
 	}
-	batch := db.pebble.NewBatchWithSize(f.batchSize())
+	batch := db.pebble.NewBatchWithSize(batchSize(db.frozen))
 	var err error
 	set := func(key, value []byte) {
 		if value == nil {
@@ -227,7 +217,7 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 			err = errors.Join(err, batch.Set(key, value, nil))
 		}
 	}
-	f.layer.Ascend(func(it item) bool {
+	db.frozen.Ascend(func(it item) bool {
 		set([]byte(it.key), it.value)
 		return true
 	})
@@ -245,12 +235,11 @@ func (f *Flush) Commit(more func(set func(key, value []byte))) error {
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 
-// batchSize returns the size of the layer and a little more. If it had to grow, a batch of large values would take up to
-// four times their memory.
-func (f *Flush) batchSize() int {
+// batchSize leaves a little spare, since a batch of large values that has to grow takes up to four times their memory.
+func batchSize(l *layer) int {
 	const perItem = 1 + 2*binary.MaxVarintLen32
 	size := 0
-	f.layer.Ascend(func(it item) bool {
+	l.Ascend(func(it item) bool {
 		size += perItem + len(it.key) + len(it.value)
 		return true
 	})

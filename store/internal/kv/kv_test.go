@@ -87,9 +87,9 @@ func (m model) compareScan(t *rapid.T, r kv.Reader, prefix, from string, limit i
 
 // machine steps through a flush in its three stages, so that reads meet each.
 type machine struct {
-	fs    vfs.FS
-	db    *kv.DB
-	flush *kv.Flush
+	fs       vfs.FS
+	db       *kv.DB
+	flushing bool
 	// committed is set between Commit and Thaw.
 	committed bool
 	view      kv.View
@@ -101,7 +101,7 @@ func (m *machine) open(t *rapid.T) {
 	var err error
 	m.db, err = kv.Open(m.fs, "/db", slog.New(slog.DiscardHandler), new(disk.Health))
 	check(t, err)
-	m.flush, m.committed, m.now = nil, false, maps.Clone(m.durable)
+	m.flushing, m.committed, m.now = false, false, maps.Clone(m.durable)
 	m.view, m.viewed = m.db.View(), maps.Clone(m.now)
 }
 
@@ -125,14 +125,15 @@ func (m *machine) write(t *rapid.T) {
 
 func (m *machine) advanceFlush(t *rapid.T) {
 	switch {
-	case m.flush == nil:
-		m.flush, m.frozen = m.db.Freeze(), maps.Clone(m.now)
+	case !m.flushing:
+		m.db.Freeze()
+		m.flushing, m.frozen = true, maps.Clone(m.now)
 	case !m.committed:
-		check(t, m.flush.Commit(func(func(_, _ []byte)) {}))
+		check(t, m.db.Commit(func(func(_, _ []byte)) {}))
 		m.committed, m.durable = true, m.frozen
 	default:
 		m.db.Thaw()
-		m.flush, m.committed = nil, false
+		m.flushing, m.committed = false, false
 	}
 }
 

@@ -204,10 +204,8 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 			return late, err
 		}
 	}
-	var (
-		oldest  *state.Message
-		readErr error
-	)
+	var oldest *state.Message
+	var readErr error
 	err := schema.ScanRefsBack(h.Tables, h.index.Topic(), math.MaxUint64, func(ref state.Ref) bool {
 		if oldest == nil && len(inOrder) == n {
 			if oldest, readErr = h.Message(inOrder[n-1]); readErr != nil {

@@ -49,11 +49,11 @@ func withView(s Store, topics []string, use func(*View) error) error {
 	if err != nil {
 		return err
 	}
-	defer v.Owner.Release()
+	defer v.Release()
 	defer v.Tables.Close()
 	defer v.Log.Close()
 	v.rewindSpace = newPageSpace()
-	return v.Owner.ReadFailed(use(v))
+	return v.Health.ReadFailed(use(v))
 }
 
 // filtersPerView is how many filters are looked up in one view.

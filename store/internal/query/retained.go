@@ -126,7 +126,7 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 			if value, has := values[name]; has && !node.IsBranch {
 				node.Value, err = v.valueAt(name, value, v.Head)
 				// One damaged value must not hide its neighbours.
-				_, node.Unreadable = errors.AsType[*state.UnreadableError](v.Owner.ReadFailed(err))
+				_, node.Unreadable = errors.AsType[*state.UnreadableError](v.Health.ReadFailed(err))
 				if err != nil && !node.Unreadable {
 					return page, err
 				}

@@ -143,11 +143,9 @@ func (r Reader) Inspect(client string) (state.Inspection, error) {
 
 // countOwed counts the messages that a resume of the session would deliver.
 func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err error) {
-	var (
-		filters       []string
-		subscriptions topic.Index[state.Subscription]
-		after, now    = through, r.SteadyNow()
-	)
+	var filters []string
+	var subscriptions topic.Index[state.Subscription]
+	after, now := through, r.SteadyNow()
 	for _, sub := range i.Subscriptions {
 		if _, shared := topic.Shared(sub.Pattern); !shared && sub.QoS > 0 {
 			filters, after = append(filters, sub.Pattern), min(after, max(sub.Start, i.Cursor))

@@ -8,6 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -26,20 +27,15 @@ type View struct {
 	Indexes []topics.Index
 	// These caches belong to the table of topics and to the table of retained values. All views share them.
 	UnmatchedTopics, UnmatchedValues *unmatched.Cache
-	Owner                            ViewOwner
+	// Health is told of the damage that a read finds.
+	Health *disk.Health
+	// Release tells the store that the view no longer needs its files.
+	Release func()
 
 	// deadline, if not zero, is when a page ends although it is not full.
 	deadline time.Time
 	// rewindSpace bounds what a page reads of retained values that turn out to be too new. See valueAt.
 	rewindSpace pageSpace
-}
-
-// ViewOwner is the store's side of an open view.
-type ViewOwner interface {
-	// ReadFailed records any damage that err shows, and returns the error to report. err may be nil.
-	ReadFailed(err error) error
-	// Release tells the store that the view no longer needs its files.
-	Release()
 }
 
 // pageSpace is how much more a page can take.
@@ -86,10 +82,8 @@ const maxGapInRead = 8
 
 // readMessages reads about budget bytes from the front of positions. It reads neighbours in the log together.
 func (v *View) readMessages(positions []ident.Position, budget int) ([]*state.Message, error) {
-	var (
-		messages = make([]*state.Message, 0, min(len(positions), limits.PageMessages))
-		decoder  entry.Decoder
-	)
+	messages := make([]*state.Message, 0, min(len(positions), limits.PageMessages))
+	var decoder entry.Decoder
 	for len(positions) > 0 && budget > 0 && (len(messages) == 0 || !v.mustEndPage()) {
 		from, n := positions[0], 1
 		for n < len(positions) && positions[n] > positions[n-1] && positions[n] <= positions[n-1]+maxGapInRead {

@@ -26,35 +26,23 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/store/internal/messagelog"
 	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
 // Tables holds all replicated state except the message log and the topic index.
 type Tables interface {
 	schema.Reader
 	schema.Writer
-	schema.TransientWriter
-}
-
-// Topics indexes messages by topic.
-type Topics interface {
-	// Add indexes a message. It reports whether the message is late, and the position of the topic's previous message.
-	Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error)
-	Newest(topic string) (schema.Newest, error)
-}
-
-// Log stores the bytes of the messages.
-type Log interface {
-	Append(head, tail []byte) (checksum uint32, err error)
-	ReadOne(p ident.Position) ([]byte, error)
 }
 
 // Machine applies commits. After an error its state is partly changed and must
 // be thrown away. It is not safe for concurrent use.
 type Machine struct {
 	tables Tables
-	topics Topics
-	log    Log
+	topics *topics.Table
+	log    *messagelog.Log
 	// fork is nil unless this is the machine of an island's fork.
 	fork *state.Island
 
@@ -89,7 +77,7 @@ type Machine struct {
 }
 
 // New loads the machine whose state is in tables.
-func New(tables Tables, topics Topics, log Log) (_ *Machine, err error) {
+func New(tables Tables, topics *topics.Table, log *messagelog.Log) (_ *Machine, err error) {
 	defer catchFailure(&err)
 	m := &Machine{
 		tables: tables, topics: topics, log: log,

@@ -161,10 +161,8 @@ func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, ki
 // were trimmed. A QoS 2 delivery goes on to its PUBREL, because the client may have stored its packet id.
 // A sweep may have counted the same losses, but counting twice is better than missing one.
 func (m *Machine) dropTrimmedInflight(s *session) {
-	var (
-		kept []entry.Inflight
-		lost uint64
-	)
+	var kept []entry.Inflight
+	lost := uint64(0)
 	for _, f := range s.Inflight {
 		if f.Awaits != entry.Pubcomp && m.isTrimmedFor(s.owner(), f.Position) {
 			lost++

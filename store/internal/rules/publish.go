@@ -84,10 +84,8 @@ func (m *Machine) cacheFence(client string, s state.Session) {
 
 // write logs a message, unless it is conditional and its topic's value is not the one that it expects.
 func (m *Machine) write(e entry.Entry, p *entry.Publish, encodedHead []byte) {
-	var (
-		value state.Value
-		msg   *state.Message
-	)
+	var value state.Value
+	var msg *state.Message
 	if p.Retain || p.Expects != nil {
 		value = m.retainedValue(p.Topic)
 	}

@@ -18,6 +18,8 @@ type oneKeyDB struct{ key, value []byte }
 func (c *oneKeyDB) Get([]byte) ([]byte, error) { return c.value, nil }
 func (c *oneKeyDB) Delete([]byte)              {}
 
+func (c *oneKeyDB) SetTransient(key, value []byte) { c.Set(key, value) }
+
 func (c *oneKeyDB) Set(key, value []byte) {
 	if c.key == nil {
 		c.key, c.value = key, value
@@ -193,7 +195,7 @@ func (withoutMeta) Get([]byte) ([]byte, error) { return nil, nil }
 
 func TestDigestReportsAKeyThatIsTooShort(t *testing.T) {
 	for _, key := range []string{"", "i", "i1234567", "r1234567", "k1234567"} {
-		if _, err := schema.Digest(withoutMeta{&oneKeyDB{[]byte(key), []byte{1}}}); err == nil {
+		if _, err := schema.Digest(withoutMeta{&oneKeyDB{[]byte(key), []byte{1}}}, func() error { return nil }); err == nil {
 			t.Errorf("%q was hashed", key)
 		}
 	}

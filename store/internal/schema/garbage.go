@@ -17,7 +17,10 @@ import (
 // GarbageTables are the tables whose keys can become void.
 var GarbageTables = []byte{tableIndex, tableRef, tableCutPoint, tableNewest, tableValue, tablePublishedWill}
 
-const wordSize = 8
+const (
+	wordSize     = 8
+	keysPerPause = 1024
+)
 
 // IsGarbage reports whether retention has made a stored key void.
 func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
@@ -58,24 +61,24 @@ func IsStillGarbage(db Reader, newest func(topic string) (Newest, error), key []
 }
 
 // Digest hashes every table, without the void keys. It hashes the positions in the index rather than its chunks,
-// because where a chunk ends depends on when this node flushed.
-func Digest(db Reader) (state.Digest, error) {
+// because where a chunk ends depends on when this node flushed. It calls pause now and then, and fails if that does.
+func Digest(db Reader, pause func() error) (state.Digest, error) {
 	meta, err := GetMeta(db)
 	if err != nil {
 		return state.Digest{}, err
 	}
-	hash := sha256.New()
-	var (
-		buf        []byte
-		lastPrefix string
-		damaged    error
-	)
+	hash, keys, lastPrefix := sha256.New(), 0, ""
+	var buf []byte
+	var failed error
 	err = db.Scan(nil, nil, func(key, value []byte) bool {
 		var void bool
-		void, damaged = IsGarbage(key, value, &meta.Retention)
-		buf = buf[:0]
+		void, failed = IsGarbage(key, value, &meta.Retention)
+		buf, keys = buf[:0], keys+1
+		if failed == nil && keys%keysPerPause == 0 {
+			failed = pause()
+		}
 		switch {
-		case void || damaged != nil:
+		case void || failed != nil:
 		case key[0] != tableIndex:
 			buf = wire.AppendBytes(wire.AppendBytes(buf, key), value)
 		default:
@@ -83,7 +86,7 @@ func Digest(db Reader) (state.Digest, error) {
 				lastPrefix, buf = string(prefix), wire.AppendBytes(buf, prefix)
 			}
 			var slots []Slot
-			slots, damaged = decode(key, value, readChunk)
+			slots, failed = decode(key, value, readChunk)
 			for _, slot := range slots {
 				if slot.Position() > meta.Retention.Trimmed.Position {
 					buf = wire.AppendWord(buf, slot)
@@ -91,7 +94,7 @@ func Digest(db Reader) (state.Digest, error) {
 			}
 		}
 		hash.Write(buf)
-		return damaged == nil
+		return failed == nil
 	})
-	return state.Digest{Head: meta.Head, Sum: [32]byte(hash.Sum(nil))}, errors.Join(err, damaged)
+	return state.Digest{Head: meta.Head, Sum: [32]byte(hash.Sum(nil))}, errors.Join(err, failed)
 }

@@ -86,18 +86,12 @@ func DeleteBuffered(db Writer, origin ident.Incarnation, seq ident.Seq) {
 	db.Delete(bufferedKey(origin, seq))
 }
 
-// TransientWriter writes keys that are likely to be deleted before the next flush, and so are
-// no reason to start one. A nil value deletes the key.
-type TransientWriter interface {
-	SetTransient(key, value []byte)
-}
-
 func pieceKey(origin ident.Incarnation, number uint32) []byte {
 	return wire.AppendWord(originKey(tablePiece, origin), uint64(number))
 }
 
-// PutPiece hasStaged a piece of a payload. An origin's pieces are numbered from zero.
-func PutPiece(db TransientWriter, origin ident.Incarnation, number uint32, data []byte) {
+// PutPiece stages a piece of a payload. An origin's pieces are numbered from zero.
+func PutPiece(db Writer, origin ident.Incarnation, number uint32, data []byte) {
 	db.SetTransient(pieceKey(origin, number), data)
 }
 
@@ -111,6 +105,6 @@ func GetPiece(db Reader, origin ident.Incarnation, number uint32) ([]byte, error
 }
 
 // DeletePiece removes a staged piece.
-func DeletePiece(db TransientWriter, origin ident.Incarnation, number uint32) {
+func DeletePiece(db Writer, origin ident.Incarnation, number uint32) {
 	db.SetTransient(pieceKey(origin, number), nil)
 }

@@ -64,6 +64,8 @@ type Reader interface {
 type Writer interface {
 	Set(key, value []byte)
 	Delete(key []byte)
+	// SetTransient is for a key that will probably be deleted before the next flush. A nil value deletes it.
+	SetTransient(key, value []byte)
 }
 
 // textKey returns a key that sorts by text. The text has no length prefix, so nothing may follow it.

@@ -99,15 +99,17 @@ func TestIndexReadsAsOneListWhereverItsPartsAre(t *testing.T) {
 	for _, count := range []int{1, 2049, 0, 1024, 4} {
 		f.add(count)
 		f.compare("in memory")
-		flush, write := db.Freeze(), f.table.Freeze()
+		db.Freeze()
+		write := f.table.Freeze()
 		f.compare("frozen")
 		f.add(count % 3)
 		f.compare("frozen, and more in memory")
-		check(t, flush.Commit(write))
+		check(t, db.Commit(write))
 		db.Thaw()
 		f.compare("both on disk and in memory")
 	}
-	check(t, db.Freeze().Commit(f.table.Freeze()))
+	db.Freeze()
+	check(t, db.Commit(f.table.Freeze()))
 	f.table = topics.New(db)
 	f.compare("on disk alone")
 }
