@@ -32,8 +32,7 @@ func (e *engine) link(root string) error {
 	return e.health.Note(err)
 }
 
-// tryCheckpoint makes dir a copy of the flushed tables out of hard links. It gives up if a flush
-// is running, since that may be waiting for space.
+// tryCheckpoint makes dir a copy of the flushed tables. It gives up during a flush, which may be waiting for space.
 func (e *engine) tryCheckpoint(dir string) (done bool, _ error) {
 	e.files.RLock()
 	defer e.files.RUnlock()
@@ -80,9 +79,8 @@ func (e *engine) installReceived() error {
 	return nil
 }
 
-// Discard deletes the store's files, to free space for Receive. Until Install, only the methods that
-// need no file work, such as Head and Origin, and they answer as they did before. A crash leaves
-// the store whole or empty. A fork keeps its files until it is closed.
+// Discard deletes the store's files, to free space for Receive. Until Install, only methods such as Head and Origin
+// work, which need no file. A crash leaves the store whole or empty. A fork keeps its files until it is closed.
 func (e *engine) Discard() error {
 	if err := e.moveToDiscarded(); err != nil {
 		return fmt.Errorf("delete the store: %w", err)
@@ -91,7 +89,7 @@ func (e *engine) Discard() error {
 }
 
 func (e *engine) moveToDiscarded() error {
-	// Trouble comes first because a write that waits for space holds files, so that locking it would hang.
+	// Trouble comes first, because a write that waits for space holds e.files.
 	if err := cmp.Or(e.Trouble(), fsutil.MkdirAll(e.fs, e.path(scratchDir))); err != nil {
 		return err
 	}

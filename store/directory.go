@@ -54,7 +54,6 @@ func (d directory) exists(elem ...string) (bool, error) {
 	return err == nil, err
 }
 
-// rename durably renames a folder, and waits for space if it must.
 func (d directory) rename(from, to string) error {
 	if err := d.health.Retry(func() error { return d.fs.Rename(d.path(from), d.path(to)) }); err != nil {
 		return err

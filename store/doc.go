@@ -14,6 +14,6 @@
 // A write that finds the disk full waits for space. Any other failed write, and any failed sync, stops the store for
 // good. Trouble reports both, and damage.
 //
-// Start with Store, which lists the parts, and then read Apply in engine.go. The rules that it applies are in
-// internal/rules, and the queries are in internal/query.
+// Start with Store, which lists the parts, and then read Apply in engine.go. Its rules are in internal/rules, and the
+// queries are in internal/query.
 package store

@@ -54,7 +54,6 @@ type engine struct {
 	openViews *sync.WaitGroup
 }
 
-// options are the settings with which an engine opens a replica.
 type options struct {
 	logger       *slog.Logger
 	openTables   func(vfs.FS, string, *slog.Logger, *disk.Health) (*kv.DB, error)
@@ -138,9 +137,8 @@ func (e *engine) openReplica(name string, health *disk.Health) (*replica, error)
 	return r, nil
 }
 
-// Apply applies the commit at index, or skips it if the store is already past it. The messages
-// that it logged can be read when it returns. On a full disk it waits for space, while reads go on.
-// After an error the store refuses all further use.
+// Apply applies the commit at index, unless the store is already past it. Its messages can be read when it returns.
+// On a full disk it waits for space, while reads go on. After an error the store refuses all further use.
 func (e *engine) Apply(index ident.Index, commit entry.Commit) (state.Applied, error) {
 	applied, unflushed, err := e.applyInMemory(index, commit)
 	if err != nil {
@@ -240,7 +238,7 @@ func (e *engine) locked(use func(*replica)) {
 	use(e.replica)
 }
 
-// ifUsable calls use with the replica, and keeps its files open meanwhile. It does nothing if the store is not usable.
+// ifUsable calls use with the replica unless the store is unusable, and keeps its files open meanwhile.
 func (e *engine) ifUsable(use func(*replica) error) error {
 	e.files.RLock()
 	defer e.files.RUnlock()

@@ -16,8 +16,7 @@ import (
 const (
 	// flushEvery bounds how much a quiet node has to apply again after a crash.
 	flushEvery = 5 * time.Second
-	// syncEvery is how much may be written to the log before it is synced ahead of the flush. That keeps
-	// the flush's own sync short, which matters because Raft's syncs wait behind it.
+	// syncEvery is how much of the log may be left for a flush to sync. Raft's own syncs wait behind that.
 	syncEvery = 2 * limits.MiB
 )
 
@@ -47,8 +46,7 @@ func (e *engine) flushLoop(ctx context.Context, afterFlush ...wake.Signal) {
 	}
 }
 
-// Flush makes everything applied so far durable, while Apply goes on. On a full disk it waits for
-// space. After Discard it does nothing.
+// Flush makes everything applied so far durable, while Apply goes on. It waits for space. After Discard it does nothing.
 func (e *engine) Flush() error {
 	e.files.RLock()
 	defer e.files.RUnlock()
@@ -58,8 +56,7 @@ func (e *engine) Flush() error {
 	return nil
 }
 
-// flushHoldingFiles syncs the log, and then commits all changes to the tables as one Pebble batch.
-// In that order, the tables never point past the durable end of the log.
+// flushHoldingFiles syncs the log before it commits the tables, so that they never point past its durable end.
 func (e *engine) flushHoldingFiles() error {
 	e.flushing.Lock()
 	defer e.flushing.Unlock()
@@ -107,8 +104,7 @@ func (e *engine) syncLog() {
 	}
 }
 
-// trim removes the segments that retention had dropped by the last flush. It first waits for the
-// views that are open, which may still read those segments.
+// trim removes the segments that retention had dropped by the last flush, once no open view can read them.
 func (e *engine) trim() error {
 	return e.ifUsable(func(r *replica) error {
 		e.trimming.Lock()

@@ -14,9 +14,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/query"
 )
 
-// Fork is a copy of a store, to which an island applies its own origin log. The island's clients are thus
-// served by the usual rules, and their backlog is on disk. A fork does not outlive the process: after a
-// restart the island builds it again. The queries that allow for islands are in internal/query/island.go.
+// Fork is a copy of a store, to which an island applies its own origin log. Its clients are thus served by the usual
+// rules, and their backlog is on disk. After a restart the island builds its fork again.
 type Fork struct {
 	*Store
 	Island state.Island

@@ -31,9 +31,8 @@ const (
 	minReleased = 8 * limits.MiB
 )
 
-// reclaimer frees the space in the tables that retention has given up. Index keys below the start of the
-// log already count as absent to apply, to readers and to the digest, so each node deletes them in its own
-// time. It goes by the retention of the last flush, because a crash takes the store back there.
+// reclaimer frees the space in the tables that retention has given up. It goes by the retention of the last flush,
+// because a crash takes the store back there.
 type reclaimer struct {
 	engine interface {
 		query.Store
@@ -74,7 +73,6 @@ func (c *reclaimer) collectLoop(ctx context.Context, flushed wake.Signal) {
 	}
 }
 
-// await waits for a signal, and reports false if ctx has ended.
 func await(ctx context.Context, signal wake.Signal) bool {
 	select {
 	case <-ctx.Done():
@@ -84,7 +82,6 @@ func await(ctx context.Context, signal wake.Signal) bool {
 }
 
 // collect deletes the keys that are garbage under r, and returns the time that it spent on live keys.
-// No reader can tell the difference.
 func (c *reclaimer) collect(ctx context.Context, r state.Retention) (wasted time.Duration, err error) {
 	for _, table := range schema.GarbageTables {
 		for from := []byte{table}; from != nil && err == nil && ctx.Err() == nil; {
@@ -120,8 +117,7 @@ func findGarbage(v *query.View, from []byte, r *state.Retention) (garbage [][]by
 	return garbage, next, cmp.Or(err, damaged)
 }
 
-// deleteGarbage takes the engine's lock once, deletes the first keys, and returns the others. It checks
-// each key again, because apply may have written the topic's record anew since the key was found.
+// deleteGarbage takes the engine's lock once, deletes the first keys that are still garbage, and returns the others.
 func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte, err error) {
 	c.engine.locked(func(current *replica) {
 		current.tables.BeginBurst()
@@ -144,9 +140,8 @@ func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]b
 	return left, err
 }
 
-// compactLoop has Pebble compact the carried-over messages once many of them have been released. Pebble
-// frees a deleted value only when later writes cause a compaction of its range, and no write may ever
-// come near a backlog that was carried over and then delivered.
+// compactLoop compacts the carried-over messages once many have been released. Pebble frees a deleted value only when
+// later writes cause a compaction of its range, and none may ever come near a backlog that has been delivered.
 func (c *reclaimer) compactLoop(ctx context.Context, flushed wake.Signal) {
 	for await(ctx, flushed) {
 		err := c.engine.ifUsable(func(current *replica) (err error) {

@@ -15,24 +15,17 @@ import (
 )
 
 const (
-	// floorSteps is how many moves of the floor it takes to replace the whole log. Each move makes the leader read every
-	// session, and may cut a replay short.
+	// floorSteps is how many moves of the floor replace the whole log. Each reads every session, and may cut a replay short.
 	floorSteps = 16
 	// maxAgeStep bounds one move, so that a long retention period is not exceeded by hours.
 	maxAgeStep = 10 * time.Minute
-	// Messages younger than minAge stay whatever their size. A subscriber that keeps up is thus never below the floor
-	// merely because it has not yet committed its progress.
+	// Messages younger than minAge always stay, so that a subscriber that keeps up has time to commit its progress.
 	minAge = time.Second
 	// maxSweepDelay bounds the time that a replay from the floor gets to start, before the sweep.
 	maxSweepDelay = 5 * time.Second
 )
 
-// planner works out, on the leader, the commands that drop old messages. That takes three steps:
-//
-//  1. The leader moves the floor (NextFloor). From then on, what is needed below it can only become less.
-//  2. The leader commits which messages below the floor to carry over, and that the rest is trimmed
-//     (Sweep). Because of step 1, it can plan that beside Apply, from a state that is a little old.
-//  3. Each node deletes what is trimmed, in its own time (engine.trim and reclaimer).
+// planner works out, on the leader, the commands that drop old messages. internal/rules/retention.go describes the steps.
 type planner struct{ views query.Store }
 
 // NextFloor returns where policy wants the floor at the commit time now, or zero if the floor may stay. The floor moves
@@ -133,8 +126,8 @@ type SweepTerms struct {
 // BlockedError says that a lossless sweep has ended early. It has committed what it could.
 type BlockedError = carry.BlockedError
 
-// Sweep plans the next part of the log below the floor. It commits which messages are to be carried over, and then that
-// the part is trimmed. It reads beside Apply. If it is interrupted, any leader can begin again.
+// Sweep plans the next part of the log below the floor, beside Apply. It commits which messages to carry over, and
+// then that the part is trimmed. If it is interrupted, any leader can begin again.
 func (p planner) Sweep(terms SweepTerms) error {
 	plan, err := query.Read(p.views, func(v *query.View) (*carry.Plan, error) {
 		// The floor may have been the end of the log when it was set, and then is not among the stored cut points.
@@ -226,7 +219,6 @@ func eachPaged[T any](views query.Store, visit func(T) error, list func(v *query
 	}
 }
 
-// readSweptPart passes each message of the plan's span to the plan.
 func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 	span := plan.Span()
 	for after, through := span.After, span.Through; after < span.Through; {

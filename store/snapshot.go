@@ -20,8 +20,7 @@ const exportCheckEvery = 100 * time.Millisecond
 
 var errExportTooSlow = errors.New("the copy of the store was read too slowly: this node's disk has no room for the files that retention has dropped since it began")
 
-// snapshots sends and receives copies of the whole store, for Raft and for backups. It works in
-// scratchDir, and leaves the replica in use to the engine.
+// snapshots sends and receives copies of the whole store, for Raft and for backups. It works in scratchDir.
 type snapshots struct {
 	dir    directory
 	engine interface {
@@ -34,10 +33,9 @@ type snapshots struct {
 	received ident.Index
 }
 
-// Export returns a stream of the store that holds at least everything applied so far, and its exact
-// size. It reads from hard links, so nothing is copied and Apply goes on. The stream fails with
-// damage.Err before it gets to a damaged file. It also fails if the disk is short of space while the
-// links keep alive a segment that retention has dropped. The caller closes it.
+// Export returns a stream of everything applied so far, and its exact size. It reads from hard links, so Apply goes
+// on. The stream fails with damage.Err before a damaged file. It also fails if the disk is short of space while the
+// links keep a segment that retention has dropped. The caller closes it.
 func (s *snapshots) Export() (io.ReadCloser, int64, error) {
 	fsys, root := s.dir.fs, s.dir.newScratchPath()
 	failed := func(err error) error {
@@ -104,9 +102,8 @@ func (s *exportStream) Close() error {
 	return s.removeErr
 }
 
-// Receive durably stages what another store has exported, and checks every checksum in it. The store's
-// state stays as it is until Install. No error of Receive, not even a full disk or a damage.Err,
-// counts as Trouble for this store. Only one Receive or Install may run at a time.
+// Receive durably stages what another store has exported, for Install, and checks every checksum in it. None of its
+// errors counts as Trouble for this store. Only one Receive or Install may run at a time.
 func (s *snapshots) Receive(stream io.Reader) error {
 	return s.ReceiveAfter(stream, func(int64) error { return nil })
 }

@@ -45,15 +45,13 @@ func (e *engine) Now() ident.CommitTime { return e.commitClock.Now() }
 // SteadyNow is like Now, but leaves out jumps of the clocks. Messages expire by it.
 func (e *engine) SteadyNow() ident.SteadyTime { return ident.SteadyTime(e.steadyClock.Now()) }
 
-// Origins lists, by node, the origins that are open or have lost entries, and the latest
-// limits.SealedOrigins of the others.
+// Origins lists, by node, the origins that are open or have lost entries, and the latest of the others.
 func (e *engine) Origins() []state.Origin { return fromMachine(e, (*rules.Machine).Origins) }
 
 // LiveOrigins lists the origins that may have connections, in no particular order.
 func (e *engine) LiveOrigins() []ident.Origin { return fromMachine(e, (*rules.Machine).LiveOrigins) }
 
-// Origin returns what is known of one origin, however old. The result is zero if the origin is
-// unknown, or if it cannot be read; Trouble then reports the damage.
+// Origin returns one origin, however old. It is zero if it is unknown, or unreadable, which Trouble then reports.
 func (e *engine) Origin(incarnation ident.Incarnation) state.Origin {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -90,6 +88,5 @@ func (e *engine) OriginName(incarnation ident.Incarnation) string {
 //   - a damage.Err, for good, once any read has found damage.
 func (e *engine) Trouble() error { return e.health.Trouble() }
 
-// StopWaiting makes every write that finds the disk full fail the store, including one that is waiting
-// now. A caller that must wait for Apply or Flush before it calls Close would otherwise hang on a full disk.
+// StopWaiting makes a write that waits for space, now or later, fail the store, so that a shutdown does not hang.
 func (e *engine) StopWaiting() { e.health.WaitForSpace(false) }

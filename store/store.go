@@ -30,7 +30,7 @@ type Store struct {
 	reclaimer *reclaimer
 	reads     *fair.Scheduler
 
-	// running ends when the store begins to close, which stops the background goroutines.
+	// running ends when the store begins to close.
 	running    context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup

@@ -26,9 +26,8 @@ const (
 	verifyRestRatio = 4
 )
 
-// Verify reads the store from the disk, past every cache, and checks every checksum. It runs beside
-// everything else, and rests for most of the time. Only a damage.Err means that the store is damaged:
-// Verify also fails if the disk has no space for a copy of Pebble's write-ahead log.
+// Verify reads the store from the disk, past every cache, and checks every checksum. It runs beside everything else,
+// and mostly rests. Only a damage.Err means damage: Verify also fails without space for a copy of Pebble's log.
 func (s *Store) Verify(ctx context.Context) error {
 	working, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -107,7 +106,6 @@ type copyChecker struct {
 	next, head ident.Position
 }
 
-// checkCopy checks every file of the copy in root.
 func checkCopy(fsys vfs.FS, root string) error {
 	c, err := inspectCopy(fsys, root)
 	if err != nil {
@@ -136,7 +134,7 @@ func inspectCopy(fsys vfs.FS, root string) (*copyChecker, error) {
 	return c, err
 }
 
-// inspectTables checks the closed tables of the copy in root without changing them, and returns their metadata.
+// inspectTables checks the closed tables of the copy in root, and returns their Meta.
 func inspectTables(fsys vfs.FS, root string) (meta schema.Meta, err error) {
 	err = kv.Inspect(fsys, fsys.PathJoin(root, tablesDir), func(tables kv.Reader) (err error) {
 		meta, err = schema.GetMeta(tables)

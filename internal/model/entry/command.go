@@ -10,7 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Command is one step of a commit: a Batch, Seal, Barrier, Tick, DeclareLost, Floor, Sweep, Delete, Upgrade or Skip.
+// Command is one step of a commit: one of the types that readCommand lists.
 type Command interface {
 	// Append appends the command's encoding.
 	Append(b []byte) []byte
@@ -60,8 +60,7 @@ func (b Batch) Entries() iter.Seq2[ident.Seq, []byte] {
 	}
 }
 
-// Check decodes every entry. The leader checks a batch before it commits it,
-// because an unreadable entry in the log would stop every node.
+// Check decodes every entry. The leader calls it first, because an unreadable entry in the log would stop every node.
 func (b Batch) Check() error {
 	if b.First == 0 || b.First > math.MaxInt64 {
 		return fmt.Errorf("batch of %s starts at seq %d", b.Origin, b.First)
@@ -102,15 +101,13 @@ func (s Seal) Append(b []byte) []byte {
 	return wire.AppendFlags(wire.AppendUint(appendOrigin(wire.AppendUint(b, kindSeal), s.Origin), s.Last), s.DelaysDisconnects)
 }
 
-// Barrier changes nothing. A node that has applied its own barrier has applied
-// everything that was committed before it asked.
+// Barrier changes nothing. A node that has applied its own has applied all that was committed before it asked.
 type Barrier struct{}
 
 // Append implements Command.
 func (Barrier) Append(b []byte) []byte { return wire.AppendUint(b, kindBarrier) }
 
-// Tick makes apply handle the deadlines that have passed by the commit's time: those of delayed wills, sessions,
-// producers, lanes and carried-over retained values.
+// Tick makes apply handle the deadlines that have passed by the commit's time.
 type Tick struct{}
 
 // Append implements Command.
@@ -128,8 +125,7 @@ func (l DeclareLost) Append(b []byte) []byte {
 // Delete ends a session, and its connection if it has one, at an operator's request.
 type Delete struct {
 	Client string
-	// FirstEpoch identifies the session. If the client resumes that session meanwhile, it is still deleted. If the
-	// client starts a new session meanwhile, the delete leaves that one alone.
+	// FirstEpoch identifies the session, so that a resume does not escape the delete, and a new session does.
 	FirstEpoch ident.Epoch
 }
 
@@ -146,9 +142,8 @@ func (u Upgrade) Append(b []byte) []byte {
 	return wire.AppendUint(wire.AppendUint(b, kindUpgrade), u.To)
 }
 
-// Skip says that the leader did not see the time pass between From and this commit, so that time must not expire
-// sessions or age history. It needs rules level 2, and must come first in its commit, before any command that could
-// expire something.
+// Skip says that the leader did not see the time pass between From and this commit, so it must not expire sessions or
+// age history. It needs rules level 2, and must come first in its commit.
 type Skip struct {
 	From ident.CommitTime
 	// Downtime means that the time may really have passed, while the cluster was down. Otherwise the clocks jumped.

@@ -6,14 +6,12 @@ import "github.com/braidmq/braidmq/internal/platform/limits"
 const (
 	messageCost = 256
 	sessionCost = 2 * limits.KiB
-	// filterByteCost is charged for each byte of a subscribe or unsubscribe, because counting its filters would mean
-	// decoding it.
+	// filterByteCost is charged for each byte of a subscribe or unsubscribe, which saves decoding it.
 	filterByteCost = 64
 	maxFilterCost  = limits.Filters * sessionCost
 )
 
-// Cost estimates the work of replicating and applying an encoded entry, in bytes. It only paces writers, so nodes need
-// not agree on it.
+// Cost estimates the work of replicating and applying an encoded entry. It only paces writers, so nodes may disagree.
 func Cost(encoded []byte) int {
 	size := len(encoded)
 	switch kind(encoded[0]) {

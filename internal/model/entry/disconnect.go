@@ -59,8 +59,7 @@ const (
 	Dropped      DisconnectReason = 2
 	TimedOut     DisconnectReason = 3
 	TakenOver    DisconnectReason = 4
-	// With NotAllowed, OverLimit and Rejected, the node closed the connection because of the client's rights, a limit,
-	// or any other error.
+	// With NotAllowed, OverLimit and Rejected, the node closed it for the client's rights, a limit, or another error.
 	NotAllowed DisconnectReason = 5
 	OverLimit  DisconnectReason = 6
 	Rejected   DisconnectReason = 7

@@ -4,11 +4,8 @@
 // A Batch is consecutive entries of one origin. A Commit is one Raft entry: the cluster's time, and the commands,
 // batches among them, that the leader ordered in one round.
 //
-// An entry is encoded once, at its origin. The origin log, the shipper, the Raft log and the store's segments all pass
-// those bytes along.
-//
-// Decoding refuses unknown kinds and flags, so a node stops at an entry from a newer release instead of applying it
-// wrongly.
+// An entry is encoded once, at its origin, and the same bytes go into the Raft log and the store. Decoding refuses
+// unknown kinds and flags, so a node stops at an entry from a newer release instead of applying it wrongly.
 package entry
 
 import (
@@ -151,17 +148,15 @@ func AppendEpoch(b []byte, e ident.Epoch) []byte { return AppendStamp(b, ident.S
 // ReadEpoch reverses AppendEpoch.
 func ReadEpoch(r *wire.Reader) ident.Epoch { return ident.Epoch(ReadStamp(r)) }
 
-// Missing takes the place of an entry that is damaged in its origin log. Apply records that seq as lost, and goes on
-// with the next.
+// Missing takes the place of an entry that is damaged in its origin log. Apply records its seq as lost.
 type Missing struct{}
 
 func (*Missing) kind() kind             { return kindMissing }
 func (*Missing) append(b []byte) []byte { return b }
 func (*Missing) read(*wire.Reader)      {}
 
-// Noop only raises its origin's version, which tells the cluster that the node will write nothing older. An idle node
-// appends one so that it does not hold back the retention horizon. A node that has applied its own Noop has also
-// applied everything that was committed before it.
+// Noop only raises its origin's version, which promises that the node will write nothing older. An idle node appends
+// one so as not to hold back the retention horizon. It also serves as a Barrier.
 type Noop struct{}
 
 func (*Noop) kind() kind             { return kindNoop }

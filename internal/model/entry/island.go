@@ -8,18 +8,15 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Island marks a Progress that was made on an island, that is, on a node that went on serving while it was cut off.
-// Such a Progress names no position above Base, and says nothing about QoS 2 or shared groups.
+// Island marks a Progress that was made on an island. It names no position above Base, and no QoS 2 or shared group.
 type Island struct {
 	// Base is the last position of the cluster's log that the island had.
 	Base ident.Position
-	// Rebases moves the start of the subscriptions that were made on the island back to Base. It also takes the
-	// connection out of its shared groups.
+	// Rebases moves the subscriptions that were made on the island back to Base, and leaves the shared groups.
 	Rebases bool
 }
 
-// ServedAhead describes the messages above a session's cursor that an island has already sent to it. The session skips them
-// when it reads the cluster's log.
+// ServedAhead describes the messages above a session's cursor that an island has sent, and that it must skip in the log.
 type ServedAhead struct {
 	token.ServedByIsland
 	// BelowQoS2Through is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
@@ -32,8 +29,7 @@ type ServedAhead struct {
 	Until ident.Position
 }
 
-// Unpositioned is a delivery in flight whose message has no position in the cluster's log yet, and is known by its
-// version.
+// Unpositioned is a delivery in flight whose message has only a version so far.
 type Unpositioned struct {
 	Version ident.Version
 	Inflight
@@ -60,9 +56,8 @@ func ReadServedAhead(r *wire.Reader) ServedAhead {
 	return s
 }
 
-// StillConnected precedes a publish to the topic of the connection's own will. If the cluster has declared the
-// connection lost and published the will, that publish would leave the device "online" for good. So this entry undoes
-// the end of the connection, and arms the will again.
+// StillConnected precedes a publish to the topic of the connection's own will. If the cluster has published that will,
+// the device would stay "online" for good. So this entry undoes the end of the connection, and arms the will again.
 type StillConnected struct {
 	// These fields repeat those of the Connect.
 	User      string

@@ -85,8 +85,7 @@ type Inflight struct {
 	Meta          *Meta
 }
 
-// NeedsQuorum reports whether an island with this base cannot complete f, because f has QoS 2 or the island lacks its
-// message.
+// NeedsQuorum reports whether an island with this base cannot complete f: it has QoS 2, or the island lacks its message.
 func (f Inflight) NeedsQuorum(base ident.Position) bool {
 	return f.Awaits != Puback || f.Position > base
 }
@@ -124,11 +123,9 @@ func ReadInflight(r *wire.Reader) Inflight {
 // GroupProgress is a member's progress in one shared group.
 type GroupProgress struct {
 	Pattern string
-	// Stalled means that the member's client has stopped acknowledging, so its lanes should go to other members if
-	// there are any.
+	// Stalled means that the member's client has stopped acknowledging, so its lanes should go to other members.
 	Stalled bool
-	// Draining means that the member has completed work that it already had when it was asked to hand over lanes. That
-	// renews its deadline.
+	// Draining renews the member's deadline: it has completed work that it had when it was asked to hand over lanes.
 	Draining bool
 	// Lanes may omit the lanes in which nothing was delivered or completed.
 	Lanes []LaneProgress

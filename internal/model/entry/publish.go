@@ -18,8 +18,7 @@ type Publish struct {
 	ID ident.PacketID
 	// Retain makes the message its topic's retained value, or deletes that value if the payload is empty.
 	Retain bool
-	// AwaitsQuorum means that the client is acknowledged only once this entry is applied. Apply may fence only such a
-	// publish, because its client can still send it again.
+	// AwaitsQuorum means that the client is acknowledged only once this entry is applied. Only then may apply fence it.
 	AwaitsQuorum bool
 	// Confirm asks for a state.Written event with the outcome, for a writer that has no session.
 	Confirm bool
@@ -99,8 +98,7 @@ type Numbering struct {
 	Producer string
 	// Number is zero if the client gave none.
 	Number ident.Number
-	// Follows is the highest number that came before on the connection. Apply logs this publish only if it has logged
-	// that one, because a producer's last number must vouch for all lower ones.
+	// Follows is the highest number that came before on the connection. This publish is logged only if that one is.
 	Follows ident.Number
 }
 
@@ -112,9 +110,8 @@ func readNumbering(r *wire.Reader) *Numbering {
 	return &Numbering{Producer: r.Text(), Number: wire.Uint[ident.Number](r), Follows: wire.Uint[ident.Number](r)}
 }
 
-// Piece is a part of a large payload. Other entries may come between the pieces, but an origin sends only one such
-// payload at a time, in order, and then an Assemble. The zero Piece means that the origin has given up on the payload
-// that it had begun. Pieces need rules level 2.
+// Piece is a part of a large payload, from rules level 2. An origin sends one such payload at a time, in order, and
+// then an Assemble. Other entries may come between. The zero Piece gives up on the payload.
 type Piece struct {
 	// Start identifies the payload within its origin. None of its pieces has a lower seq.
 	Start ident.Seq
@@ -137,8 +134,7 @@ func (p *Piece) read(r *wire.Reader) {
 	}
 }
 
-// Assemble is a publish whose payload has been sent ahead in pieces. The message has the version of this entry, and is
-// fenced and acknowledged with it.
+// Assemble is a publish whose payload went ahead in pieces. It has the version, and is fenced and acknowledged.
 type Assemble struct {
 	// Start is the Start of those pieces.
 	Start ident.Seq

@@ -6,8 +6,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// RequestHash is a hash of the options with which a client asked for a replay. It tells a repeated request from a new
-// one. Zero means that no replay was requested.
+// RequestHash is a hash of a replay's options, which tells a repeated request from a new one. Zero means no replay.
 type RequestHash uint32
 
 // Start says where a Replay begins.
@@ -44,14 +43,11 @@ func readReplay(r *wire.Reader) *Replay {
 	}
 }
 
-// Scan is what a new subscription is sent before its live messages: the retained values in topic order, or a replay. It
-// also records how far that has got.
-//
-// The session's stream pauses at the position At, sends the scan, and goes on. A replay's messages are chosen by
-// position, and versions only sort them. So a late message that is committed meanwhile lies above At, and comes live.
+// Scan is what a new subscription is sent before its live messages, and how far that has got: the retained values in
+// topic order, or a replay. The session's stream pauses at the position At for it. Positions choose a replay's
+// messages, and versions only sort them, so a late message that is committed meanwhile lies above At and comes live.
 type Scan struct {
-	// SubscribeVersion is the version of the subscribe that asked for the scan. It keeps the progress of an earlier scan from
-	// finishing a later one.
+	// SubscribeVersion names the subscribe, so that the progress of an earlier scan cannot finish this one.
 	SubscribeVersion ident.Version
 	// At is the last position before that subscribe.
 	At ident.Position
@@ -100,8 +96,7 @@ type ScanProgress struct {
 	Scan    Scan
 }
 
-// Meta is the part of a delivery's metadata that the message itself does not have. Only subscriptions with Filter.Meta
-// get it.
+// Meta is the part of a delivery's metadata that the message itself lacks. Only a Filter with Meta set gets it.
 type Meta struct {
 	// Token resumes after this delivery.
 	Token token.Token

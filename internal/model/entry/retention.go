@@ -33,8 +33,7 @@ func ReadCutPoint(r *wire.Reader) CutPoint {
 	}
 }
 
-// Floor raises the retention floor. From then on no replay may start below it, so what is still needed of that part of
-// the log can only become less.
+// Floor raises the position below which no replay may start.
 type Floor struct{ To CutPoint }
 
 // Append implements Command.

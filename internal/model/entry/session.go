@@ -19,11 +19,9 @@ const (
 // After returns the end of an interval that begins at t.
 func (e Expiry) After(t ident.RunTime) ident.RunTime { return t + ident.RunTime(e)*1000 }
 
-// Evict asks the connection Holder to end, because another connection wants its session. It changes no state.
-//
-// A takeover writes it before the Connect. The old connection's last progress and its client's DISCONNECT thus come
-// before the Connect in the log, and a session never has two connections. Only if the old connection stays silent does
-// the Connect itself end it.
+// Evict asks the connection Holder to end, because another wants its session. A takeover writes it first, so that the
+// old connection's last progress and its client's DISCONNECT precede the Connect in the log. Only if the old
+// connection stays silent does the Connect itself end it.
 type Evict struct{ Holder ident.Epoch }
 
 func (*Evict) kind() kind               { return kindEvict }
@@ -33,8 +31,7 @@ func (e *Evict) read(r *wire.Reader)    { e.Holder = ReadEpoch(r) }
 // Connect gives the client's session to the entry's connection. If the client is refused or has gone by the time that
 // it is applied, a Disconnect with Withdrawn follows.
 type Connect struct {
-	// Previous is the session's epoch as the origin last saw it. The connect applies only if that is still current, so
-	// a stale connect cannot wipe a newer session.
+	// Previous is the session's epoch as the origin last saw it. The connect applies only if that is still current.
 	Previous ident.Epoch
 	// Clean is MQTT's Clean Start.
 	Clean bool
@@ -163,12 +160,11 @@ func (u *Unsubscribe) append(b []byte) []byte {
 	return wire.AppendList(b, u.Patterns, func(p string, b []byte) []byte { return wire.AppendBytes(b, p) })
 }
 
-// ProducerConnect makes a connection the only one of a numbered producer: a client that numbers its publishes, so that
-// apply can skip those that it sends twice.
+// ProducerConnect makes a connection the only one of a state.Producer.
 type ProducerConnect struct {
 	// Name identifies the producer, and Instance one run of its program.
 	Name, Instance string
-	// Previous is the producer's epoch as the origin last saw it. The connect applies only if that is still current.
+	// Previous is to the producer what Connect.Previous is to the session.
 	Previous ident.Epoch
 }
 

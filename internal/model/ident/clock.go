@@ -17,8 +17,7 @@ func (v Version) String() string { return hex(uint64(v)) }
 // Version returns the lowest version that a Clock gives at time t.
 func (t CommitTime) Version() Version { return Version(t) << counterBits }
 
-// Time returns the wall time at which v was given. It is later than that if the Clock had observed versions from a
-// faster one.
+// Time returns the wall time at which v was given, or a later one if its Clock had observed a faster one.
 func (v Version) Time() time.Time { return CommitTime(v >> counterBits).Time() }
 
 // Clock gives rising versions. It is safe for concurrent use.
@@ -60,8 +59,7 @@ func (c *Clock) Observe(v Version) {
 // is taken for the time that the commit needed to get here.
 const driftLimit = 250 * time.Millisecond
 
-// CommitClock estimates the commit time between commits, by the monotonic clock. Only one goroutine may call Observe,
-// but any may call Now.
+// CommitClock estimates the commit time between commits, by the monotonic clock. Only one goroutine may call Observe.
 type CommitClock struct {
 	start time.Time
 	// atStart is the commit time at start, in microseconds.

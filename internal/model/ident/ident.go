@@ -12,8 +12,7 @@ import (
 	"time"
 )
 
-// Position is a message's place in the cluster log: 1, 2, 3…, the same on
-// every node and never reused. Zero is the place before the first message.
+// Position is a message's place in the cluster log: 1, 2, 3…, the same on every node and never reused.
 type Position uint64
 
 // Seq numbers the entries of one origin: 1, 2, 3…
@@ -59,8 +58,7 @@ type RunTime uint64
 // starts at 1, and rises once every member supports a higher one.
 type RulesLevel uint32
 
-// Generation is the random name of one cluster's history. A restore or a recovery draws a new one. Zero means no
-// cluster yet.
+// Generation is the random name of one cluster's history, or zero before it has one. A restore or recovery draws anew.
 type Generation uint64
 
 // NewGeneration draws a random Generation.
@@ -78,8 +76,7 @@ func (g *Generation) UnmarshalText(text []byte) error {
 	return err
 }
 
-// Incarnation names one run of one node. It is random, so it identifies an
-// origin without the node's name.
+// Incarnation names one run of one node. It is random, so it identifies an origin without the node's name.
 type Incarnation uint64
 
 // Cluster is the origin of the wills that apply publishes, whose versions come from no node.
@@ -89,8 +86,7 @@ const Cluster Incarnation = 0
 func NewIncarnation() Incarnation { return Incarnation(random()) }
 
 // Successor returns the incarnation under which a node ships again what i had not shipped when it was sealed. It is
-// derived from i, not random. So if that shipping is interrupted and starts over, apply skips the repeats like any
-// other duplicates.
+// not random, so that apply skips the repeats if that shipping starts over.
 func (i Incarnation) Successor() Incarnation {
 	sum := sha256.Sum256(binary.BigEndian.AppendUint64(nil, uint64(i)))
 	return Incarnation(binary.BigEndian.Uint64(sum[:]))

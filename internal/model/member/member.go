@@ -1,5 +1,4 @@
-// Package member defines how the nodes of a cluster are named, and the types that report their status. Start with ID
-// and Status.
+// Package member names the nodes of a cluster, and reports their status. Start with ID and Status.
 package member
 
 import (
@@ -104,15 +103,13 @@ type Status struct {
 	Members    []Member
 	Island     bool
 	Unshipped  Unshipped
-	// LogBytes is the size of this node's origin logs on disk, and LostEntries counts the entries of its origins that
-	// the cluster has recorded as lost.
+	// LogBytes is the size of this node's origin logs on disk. LostEntries counts its entries that are recorded as lost.
 	LogBytes, LostEntries uint64
 	// Damage describes damage that the node has found in its store, and runs on with because it is the only voter.
 	Damage string
 	// SnapshotsInstalled counts the snapshots that the node has installed since it started.
 	SnapshotsInstalled uint64
-	// ClockOffset is how far this node's clock is ahead of the cluster's time or, if negative,
-	// behind. It is zero while they agree.
+	// ClockOffset is how far this node's clock is ahead of the cluster's time, or zero while they agree.
 	ClockOffset time.Duration
 	// HoldingTombstones names the members that may still ship a write that is older than the start of the log.
 	// Tombstones are kept until there are none.

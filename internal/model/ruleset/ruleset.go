@@ -18,18 +18,15 @@ const (
 	// HeldEntries and HeldBytes bound one origin's gap buffer, where entries wait that have arrived ahead of a gap.
 	HeldEntries = 65536
 	HeldBytes   = 32 << 20
-	// Lanes is how many parts a shared group's backlog has, and so how many of its
-	// members can be busy at once.
+	// Lanes is how many parts a shared group's backlog has, and so how many members can be busy at once.
 	Lanes = 256
-	// HandoverMillis is how long a member has to hand over a lane. The time starts again whenever the member completes work
-	// that it had when it was asked.
+	// HandoverMillis is how long a member has to hand over a lane. Progress renews it.
 	HandoverMillis = 10_000
 	// TimersPerTick bounds the timers that one tick handles.
 	TimersPerTick = 1024
 	// DisconnectsPerStep bounds the connections of a lost or sealed origin that apply ends at once. Ticks end the rest.
 	DisconnectsPerStep = 1024
-	// RefsPerWill bounds the late messages that apply searches to decide whether an island's will repeats the
-	// cluster's.
+	// RefsPerWill bounds the late messages that apply searches to decide whether an island's will is a repeat.
 	RefsPerWill = 64
 	// DisconnectDelayMillis is how long a restarted island has to ship the wills of its earlier run.
 	DisconnectDelayMillis = 5000

@@ -12,8 +12,7 @@ import (
 // Group is a shared subscription. Its messages are divided among lanes, and each lane is delivered by one member at a
 // time. Its backlog is whatever matches its filter and is above the cursor of its lane, or pending there.
 type Group struct {
-	// Subscribers counts the sessions that subscribe, connected or not. The group
-	// ends with the last.
+	// Subscribers counts the sessions that subscribe, connected or not. The group ends with the last.
 	Subscribers uint64
 	// MemberForEveryLane means that the last rebalancing found at least as many working members as lanes. A member
 	// without lanes can then join or leave without another rebalancing.
@@ -80,8 +79,7 @@ type Routing struct {
 	After   ident.Position
 }
 
-// Lane returns the lane of m. It is part of the stored format, because the lanes' cursors would be wrong under another
-// function.
+// Lane returns the lane of m. It is part of the stored format, since the lanes' cursors depend on it.
 func (r Routing) Lane(m *Message) ident.Lane {
 	if r.ByTopic(m.Position) {
 		return TopicLane(m.Topic)
@@ -103,8 +101,7 @@ type Share struct {
 	Lanes [ruleset.Lanes]bool
 }
 
-// MayHave is false if the position alone shows that the message at p is in another member's lane. A nil Share has every
-// message.
+// MayHave is false if its position shows that the message at p is another member's. A nil Share has every message.
 func (s *Share) MayHave(p ident.Position) bool {
 	return s == nil || s.ByTopic(p) || s.Lanes[laneOf(uint64(p))]
 }

@@ -6,9 +6,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
-// Island describes a node that goes on serving while it is cut off. It applies its own entries to a fork, which is a
-// copy of its store at the position Base. The fork's positions above Base differ from the cluster's, and must not leave
-// the node.
+// Island describes a node that goes on serving while it is cut off, from a fork of its store at the position Base. The
+// fork's positions above Base differ from the cluster's, and must not leave the node.
 type Island struct {
 	Site ident.Site
 	Base ident.Position
@@ -38,8 +37,7 @@ type NeedsQuorum struct{}
 // IslandStarted says that the following events come from a fork.
 type IslandStarted struct{ Island }
 
-// IslandEnded says that the following events come from the cluster again, which has by now applied all entries of the
-// fork.
+// IslandEnded says that the following events come from the cluster again, which has applied all entries of the fork.
 type IslandEnded struct {
 	// WillPublished means that the cluster has published a will of this client meanwhile.
 	WillPublished bool

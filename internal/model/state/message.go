@@ -11,8 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Message is a publish that has been logged, with what apply decided about it. It is never changed once it is logged,
-// so goroutines share it.
+// Message is a logged publish, with what apply decided about it. It never changes, so goroutines share it.
 type Message struct {
 	entry.Publish
 	Position ident.Position
@@ -89,8 +88,7 @@ type Value struct {
 // Exists reports whether the topic has a retained value.
 func (v Value) Exists() bool { return v.Position != 0 && !v.Deleted }
 
-// Omitted replaces a large payload in a message that waits for a subscriber, so that slow subscribers keep no large
-// payloads in memory.
+// Omitted replaces a large payload in a message that waits, so that slow subscribers do not keep it in memory.
 type Omitted struct {
 	Size int
 	// Checksum is the payload's CRC-32C.

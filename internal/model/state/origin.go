@@ -10,8 +10,7 @@ import (
 // Origin is the cluster's record of one origin: which of its entries are applied, waiting or lost.
 type Origin struct {
 	ident.Origin
-	// AppliedThrough is the seq up to which every entry is applied or lost. An entry at or below it is never applied
-	// again.
+	// AppliedThrough is the seq up to which every entry is applied or lost, and is never applied again.
 	AppliedThrough ident.Seq
 	// Version is the highest version among those entries. The node's later entries are above it.
 	Version ident.Version

@@ -29,8 +29,7 @@ type Session struct {
 	Producer string
 	// DisconnectedAt is when the last connection ended.
 	DisconnectedAt ident.RunTime
-	// DisconnectReason is why it ended. A resume does not clear it, so that it can explain a client that keeps
-	// reconnecting.
+	// DisconnectReason is why it ended. It outlasts a resume, to explain a client that keeps reconnecting.
 	DisconnectReason entry.DisconnectReason
 	Will             Will
 	// Cursor and the next three fields come from the session's last entry.Progress.
@@ -41,8 +40,7 @@ type Session struct {
 	CarriedOver CarriedOver
 }
 
-// Due returns when the will of a disconnected session is published, or else when the session expires. ok is false if
-// neither will happen.
+// Due returns when a disconnected session publishes its will or else expires, and whether either will happen.
 func (s Session) Due() (due ident.RunTime, ok bool) {
 	switch {
 	case s.Connected || s.Epoch.IsZero():

@@ -38,8 +38,7 @@ type LivePage struct {
 // Span is the positions above After, up to and including Through.
 type Span struct{ After, Through ident.Position }
 
-// RetainedPage is the retained values that match a filter, up to and including
-// the topic Last. Done means that no topic follows.
+// RetainedPage is the retained values that match a filter, through the topic Last. Done means that no topic follows.
 type RetainedPage struct {
 	Messages []*Message
 	Last     string

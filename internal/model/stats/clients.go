@@ -1,5 +1,4 @@
-// Package stats lists what a node counts about its clients and its replication. The parts of the
-// node fill these structs, and the metrics and the $SYS topics read them. None of it is replicated.
+// Package stats lists what a node counts, for the metrics and the $SYS topics. None of it is replicated.
 package stats
 
 import (
@@ -34,13 +33,11 @@ type Clients struct {
 	Resent   meter.Counter
 	Inflight meter.Gauge
 	Dropped  Drops
-	// Lost counts the owed messages that retention has dropped, and Expired the sessions that have expired. Both cover
-	// the whole cluster.
+	// Lost counts the owed messages that retention has dropped, and Expired the expired sessions, in the whole cluster.
 	Lost, Expired meter.Counter
 	// Age is the time from a message's commit until it is sent, measured for the first message of each write.
 	Age meter.Latency
-	// Stalls counts the times that a client took nothing for so long that its connection released its messages from
-	// memory.
+	// Stalls counts the times that a client took nothing for so long that its messages were released from memory.
 	Stalls meter.Counter
 	// Read is the duration of each read of the store for a connection.
 	Read meter.Latency
@@ -87,8 +84,7 @@ type Load struct {
 // Hub is the state of the hub, which hands applied messages to the node's connections.
 type Hub struct {
 	Connections, MostConnections int
-	// Bytes is the size of all messages in the connections' inboxes, and Overflows counts the times that an inbox was
-	// full.
+	// Bytes is the size of all inboxes, and Overflows counts the times that one was full.
 	Bytes     int
 	Overflows uint64
 }

@@ -26,8 +26,7 @@ type Origin struct {
 
 // Shipper is what a node's shipper counts.
 type Shipper struct {
-	// Sent counts the commands that were sent to a leader, and Broken the streams to a leader that ended with commands
-	// unconfirmed.
+	// Sent counts the commands sent to a leader, and Broken the streams to it that ended with some unconfirmed.
 	Sent, Broken meter.Counter
 	Unconfirmed  meter.Gauge
 	// Reshipped counts the publishes that were shipped again because their origin was sealed without them.
@@ -62,8 +61,7 @@ type Replica struct {
 	Leads, DiskFull bool
 	// Queued is the bytes in the origin log that are neither shipped nor written to disk.
 	Queued meter.Queue
-	// Unapplied is the entries in the origin log that are not yet applied. They have a limit only if that log is in
-	// memory.
+	// Unapplied is the entries in the origin log that are not yet applied. Only a log in memory limits them.
 	Unapplied meter.Queue
 	Pacing    Pacing
 }

@@ -53,8 +53,7 @@ func (t Token) Text(generation ident.Generation) string {
 	return text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.Checksum(b, wire.Castagnoli)))
 }
 
-// Parse reverses Text. It refuses a token from another generation, and a gap-aware token that was made for other
-// filters.
+// Parse reverses Text. It refuses a token from another generation, and a gap-aware one for other filters.
 func Parse(s string, generation ident.Generation, filters []string) (Token, error) {
 	switch t, from, err := decode(s); {
 	case err != nil:
@@ -68,8 +67,7 @@ func Parse(s string, generation ident.Generation, filters []string) (Token, erro
 	}
 }
 
-// ParsePosition returns the generation and the position of a token that is only a position, as the tokens of a shared group
-// are.
+// ParsePosition is Parse for a token that is only a position, as those of a shared group are.
 func ParsePosition(s string) (ident.Generation, ident.Position, error) {
 	t, from, err := decode(s)
 	if err == nil && t != Plain(t.After) {

@@ -45,13 +45,11 @@ type Token struct {
 	// with other filters the token would skip messages that were never sent.
 	Key   Key
 	Scope Scope
-	// LateUntil, if not zero, says that all remaining messages of Key's topic up to that position are late. With it,
-	// each page of a long run of late messages need not search for the end of the run.
+	// LateUntil, if not zero, saves each page a search: the rest of Key's topic up to that position is late.
 	LateUntil ident.Position
 
-	// Last and Values each make the replay go topic by topic, and send the Last newest messages of each topic or its
-	// retained value. The current topic is that of the message at Key, so the token need not hold a topic and has a
-	// bounded length.
+	// Last and Values each make the replay go topic by topic, and send each topic's Last newest messages or its retained
+	// value. The current topic is that of the message at Key, so that a token has a bounded length.
 	Last   Count
 	Values bool
 	// TopicAfter takes the place of After for the current topic.
@@ -94,10 +92,8 @@ func (t Token) Advance(p ident.Position) Token {
 	return t
 }
 
-// AdvanceSorted returns a token that also covers the next message of a topic in version order.
-//
-// A message that was not late also moves the lower bound up to itself, because every newer message of its topic was
-// logged after it. Otherwise it would have been late.
+// AdvanceSorted returns a token that also covers the next message of a topic in version order. A message that was not
+// late also moves the lower bound up to itself, because every newer message of its topic was logged after it.
 func (t Token) AdvanceSorted(key Key, late bool) Token {
 	t.Key = key
 	switch {
@@ -168,9 +164,8 @@ func Read(r *wire.Reader) Token {
 	return t
 }
 
-// ServedByIsland describes the messages that an island sent to a reader before they had positions in the cluster's log. They
-// are those that the node Site acknowledged locally, with versions up to Through. One version is enough, because a
-// node's versions keep rising across restarts. The zero value describes none.
+// ServedByIsland describes the messages that an island sent to a reader before they had positions: those that the node
+// Site acknowledged locally, up to the version Through. A node's versions keep rising across restarts. Zero means none.
 type ServedByIsland struct {
 	Site    ident.Site
 	Through ident.Version

@@ -15,8 +15,7 @@ type Index[V any] struct {
 
 // branch is a node in the trie of the filters that have a wildcard.
 type branch[V any] struct {
-	// children has the literal levels. The wildcards are kept apart, since a map for them alone would
-	// take most of a filter's memory.
+	// children has the literal levels. A map for the wildcards alone would take most of a filter's memory.
 	children   map[string]*branch[V]
 	plus, hash *branch[V]
 	value      V

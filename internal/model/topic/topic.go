@@ -1,5 +1,4 @@
-// Package topic validates MQTT topic names and filters, and matches them. Match tests one filter, and Index finds the
-// matching ones among many.
+// Package topic validates MQTT topic names and filters. Match tests one filter, and Index searches many.
 package topic
 
 import (
@@ -21,8 +20,7 @@ func CheckName(name string) error {
 // SharePrefix starts the pattern of a shared subscription: $share/name/filter.
 const SharePrefix = "$share/"
 
-// Shared reports whether pattern is that of a shared subscription, and returns the filter after its $share/name/
-// prefix.
+// Shared reports whether pattern is a shared subscription, and returns its filter.
 func Shared(pattern string) (filter string, ok bool) {
 	rest, ok := strings.CutPrefix(pattern, SharePrefix)
 	if ok {

@@ -151,7 +151,6 @@ func readManifest(r io.Reader) (files []file, err error) {
 	return files, err
 }
 
-// checkFiles makes sure that each file has its own path under the root, and a valid size.
 func checkFiles(files []file) error {
 	seen := map[[2]string]bool{}
 	for _, f := range files {

@@ -10,11 +10,10 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Held lists, in order, the messages that an owner already has holds on and that are not yet trimmed. They come from a
-// plan that was interrupted, or were carried over when they went in flight.
+// Held lists, in order, an owner's holds above the trimmed part. They come from an interrupted plan, or from deliveries.
 type Held []ident.Position
 
-// Session is a stored session. Subscriptions is needed only if the plan's NeedsSubscriptions says so.
+// Session is a stored session.
 type Session struct {
 	Client string
 	state.Session
@@ -22,9 +21,8 @@ type Session struct {
 	Held          Held
 }
 
-// NeedsSubscriptions reports whether the caller must fill in a session's Subscriptions. A lossless
-// plan needs those of every session, since any may have a replay under way. Any other plan needs
-// only those of persistent sessions whose cursor is below the end of its part of the log.
+// NeedsSubscriptions reports whether the caller must fill in a session's Subscriptions. A lossless plan needs them of
+// every session, since any may have a replay under way.
 func (p *Plan) NeedsSubscriptions(s *Session) bool {
 	if p.through == p.from.Trimmed {
 		return false
@@ -143,8 +141,7 @@ func (p *Plan) PlanSession(s Session) error {
 	return p.planOwner(account{owner, s.CarriedOver, s.Held}, s.inflight(), owed, max(after, subscribedAfter))
 }
 
-// excludeServed excludes the messages that an island has already delivered to the session, so that they do not use up
-// its quota.
+// excludeServed excludes what an island has already delivered to the session, so that it does not use up the quota.
 func excludeServed(owed *backlog, served entry.ServedAhead) {
 	if served.Site == 0 {
 		return
@@ -195,9 +192,8 @@ type account struct {
 	held    Held
 }
 
-// planOwner keeps an owner's deliveries in flight, and then the oldest of its backlog for as long as its quota lasts.
-// The rest is lost, or blocks a lossless plan. Any unreadable message above after counts as lost too, because it may
-// have been owed.
+// planOwner keeps an owner's deliveries in flight, and then the oldest of its backlog while its quota lasts. The rest
+// is lost, or blocks a lossless plan. An unreadable message above after may have been owed, so it counts as lost too.
 func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, after ident.Position) error {
 	slices.Sort(inflight)
 	for _, position := range slices.Concat(a.held, slices.Compact(inflight)) {

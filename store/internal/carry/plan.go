@@ -7,9 +7,8 @@
 //  3. read every session and group again, and pass them to PlanSession and PlanGroup, and
 //  4. call Finish.
 //
-// The part lies below the floor, where what is needed can only become less. So the plan can be made beside apply, from
-// a state that is a little old. The log is read once, and matched against the distinct filters. An owner that is past
-// its quota then costs one search, however many messages it loses.
+// The log is read once, and matched against the distinct filters. An owner that is past its quota then costs one
+// search, however many messages it loses.
 //
 // Only the size of the log may cause owed messages to be dropped. For any other reason the caller makes the plan
 // lossless with DropNothing. It then ends before the first message that is owed and cannot be carried over, or that a

@@ -80,8 +80,7 @@ func (q *quota) add(carried state.CarriedOver, cost entry.Size) {
 }
 
 // admitsAged is admits for a message that leaves the log for its age. An owner may then exceed its own quota, so that
-// the history which nobody is owed can go. That may use half of the large owners' total, and leaves the other half for
-// sweeps that are caused by the size limit.
+// the history which nobody is owed can go. Half of the large owners' total is left for sweeps that the size causes.
 func (q *quota) admitsAged(owner *state.CarriedOver, size entry.Size) bool {
 	return q.admits(owner, size) || owner.Count < agedMessages && q.used < q.large/2
 }

@@ -7,11 +7,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// FailStop returns the file system for a Pebble database in dir, which must exist. Pebble panics when a write to its log
-// or manifest fails, often in a goroutine of its own, so this file system hides all write errors from it. A write in dir
-// that finds the disk full waits for space, and any other error fails h. From then on, every change in dir is dropped and
-// reported as done, which leaves the files as a power loss would. So a write counts only if h.Failure is still nil after
-// it.
+// FailStop returns the file system for a Pebble database in dir, which must exist. Pebble panics when a write fails,
+// often in a goroutine of its own, so it is never told. A write in dir waits for space, and any other error fails h.
+// From then on every change in dir is dropped, as by a power loss. So a write counts only if h.Failure is nil after it.
 func FailStop(fsys vfs.FS, dir string, h *Health) vfs.FS {
 	return &failStopFS{FS: fsys, dir: dir, health: h}
 }

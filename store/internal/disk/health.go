@@ -18,7 +18,6 @@ import (
 // retryEvery is how often a write is repeated while the disk is full.
 const retryEvery = 50 * time.Millisecond
 
-// firstError keeps the first error that it is given.
 type firstError struct{ err atomic.Pointer[error] }
 
 func (f *firstError) set(err error) { f.err.CompareAndSwap(nil, &err) }

@@ -14,9 +14,8 @@ const (
 	blockBytes  = 4096
 )
 
-// Uncached returns a file system whose ReadAt goes to the device, and neither uses nor fills the kernel's cache, where
-// the system allows that. It suits reading files from start to end. It calls before ahead of each read of the device, and
-// fails if before does.
+// Uncached returns a file system whose ReadAt bypasses the kernel's cache where the system allows that. It suits
+// reading files from start to end. It calls before ahead of each read of the device, and fails if before does.
 func Uncached(fsys vfs.FS, before func() error) vfs.FS { return uncached{fsys, before} }
 
 type uncached struct {

@@ -22,8 +22,8 @@ import (
 
 const tableExt = ".sst"
 
-// Inspect checks that the closed database in dir has all its flushes and that each table has the right size, and then
-// lets use read it. It changes nothing. CheckFile checks the contents of the tables.
+// Inspect checks that the closed database in dir has all its flushes and tables, and lets use read it. It changes
+// nothing. CheckFile checks the contents of the tables.
 func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 	names, err := fsys.List(dir)
 	if err != nil {
@@ -80,8 +80,8 @@ func CheckFile(ctx context.Context, fsys vfs.FS, path string) error {
 	return asDamage(path, err)
 }
 
-// asDamage marks an error of a check as damage, since Pebble marks only some of what it cannot parse. It leaves alone the
-// errors of the operating system, other than a missing file.
+// asDamage marks any error but the operating system's as damage, since Pebble marks only some of what it cannot parse.
+// A missing file is damage too.
 func asDamage(path string, err error) error {
 	if _, system := errors.AsType[syscall.Errno](err); err == nil || system && !fsutil.IsMissing(err) {
 		return err
@@ -121,7 +121,6 @@ func (n flushNumber) file(fsys vfs.FS, dir string) string {
 	return fsys.PathJoin(dir, flushFilePrefix+strconv.FormatUint(uint64(n), 10))
 }
 
-// record writes the keys that number a flush.
 func (n flushNumber) record(set func(key, value []byte)) {
 	if n == 1 {
 		set(flushNumber(0).key(), []byte{1})
@@ -159,7 +158,6 @@ func lastFlush(db *pebble.DB) (flushNumber, error) {
 	return found[1], nil
 }
 
-// flushFiles returns the flush numbers that files among names are named after.
 func flushFiles(names []string) (flushes []flushNumber) {
 	for _, name := range names {
 		number, hasPrefix := strings.CutPrefix(name, flushFilePrefix)

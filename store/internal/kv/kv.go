@@ -1,6 +1,5 @@
 // Package kv is Pebble behind two layers of memory. Writes gather in the active layer. A flush freezes that layer and
-// commits it as one Pebble batch while writes go on, so what is on disk is always the state between two commits. Start
-// with DB; reader.go merges the layers with Pebble, and check.go finds damage.
+// commits it as one Pebble batch while writes go on, so what is on disk is always the state between two commits.
 //
 // Keys must not start with four 0xff bytes. A DB is not safe for concurrent use, except where a method says so.
 package kv
@@ -52,9 +51,8 @@ type DB struct {
 	damage atomic.Pointer[error]
 }
 
-// Open opens or creates the database in dir. Its writes wait for space if health allows that, and any other write error
-// fails health. An existing database should pass Inspect first, because Pebble deletes the tables that a damaged manifest
-// no longer lists.
+// Open opens or creates the database in dir. Its write errors go to health. An existing database should pass Inspect
+// first, because Pebble deletes the tables that a damaged manifest no longer lists.
 func Open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health) (*DB, error) {
 	return open(fsys, dir, log, health, pebble.Sync)
 }
@@ -67,12 +65,10 @@ func OpenScratch(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health)
 func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Options {
 	options := &pebble.Options{
 		FS: fsys,
-		// Pebble charges its memtables to the cache: one that fills, one that is being written out, and a spare. Without
-		// this allowance, the cache could not even hold the Bloom filters.
+		// Pebble charges three memtables to the cache, which would leave no space even for the Bloom filters.
 		CacheSize:    limits.BlockCacheBytes + 3*limits.MemTableBytes,
 		MemTableSize: limits.MemTableBytes,
-		// The format is named so that an upgrade of Pebble does not change it. This one is the first with a checksum in a
-		// table's footer.
+		// An upgrade of Pebble must not change the format. This one is the first with a checksum in a table's footer.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             pebbleLogger{log},
 		EventListener: &pebble.EventListener{
@@ -127,7 +123,7 @@ func (db *DB) startManifest(old []string) error {
 	return err
 }
 
-// onPebbleError handles the errors that Pebble reports by callback. It records damage, and logs anything else.
+// onPebbleError records the damage that Pebble reports by callback, and logs anything else.
 func (db *DB) onPebbleError(err error, log *slog.Logger) {
 	if db.health.Failure() != nil {
 		return // Pebble has probably read a file whose writes disk.FailStop has dropped.
@@ -171,14 +167,13 @@ func (db *DB) Freeze() { db.frozen, db.active, db.bytes = db.active, newLayer(),
 // Thaw ends a flush that has been committed, and drops its frozen layer.
 func (db *DB) Thaw() { db.frozen = newLayer() }
 
-// CompactPrefix frees the space of the deleted keys whose first byte is first. It is safe to call beside any other method
-// but Close.
+// CompactPrefix frees the space of the deleted keys that start with first. It may run beside any method but Close.
 func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
 	return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false)
 }
 
-// Checkpoint makes dir a copy of the flushed state, from hard links. It is safe to call
-// beside any other method but Close and Commit. It does not wait for space.
+// Checkpoint makes dir a copy of the flushed state, from hard links. It may run beside any method but Close and
+// Commit, and does not wait for space.
 func (db *DB) Checkpoint(dir string) error {
 	// Pebble writes new marker files into the copy, which would hide that the originals are missing.
 	found, err := pebble.Peek(db.dir, db.fs)

@@ -28,8 +28,7 @@ func (db *DB) View() View {
 	return View{Reader{active: db.active.Clone(), frozen: db.frozen, base: db.pebble.NewSnapshot(), dir: db.dir}}
 }
 
-// Flushed returns the state as of the last flush. It is safe to call beside any
-// other method but Close.
+// Flushed returns the state as of the last flush. It may run beside any method but Close.
 func (db *DB) Flushed() View {
 	return View{Reader{active: newLayer(), frozen: newLayer(), base: db.pebble.NewSnapshot(), dir: db.dir}}
 }

@@ -63,9 +63,8 @@ func Report(g *state.Group, holder ident.Epoch, report entry.GroupProgress, now 
 	return freed
 }
 
-// Balance moves the group towards an even share of lanes for each member that can work. It grants free lanes to their
-// assignees, and asks the holders of other members' lanes to hand them over. It calls changed for the holder of each
-// such lane.
+// Balance moves the group towards an even share of lanes for each member that can work. It grants free lanes, asks
+// holders to hand over others, and calls changed for the holder of each such lane.
 func Balance(g *state.Group, members []state.Member, head state.Head, changed func(ident.Epoch)) {
 	assign(g, members)
 	for i := range g.Lanes {

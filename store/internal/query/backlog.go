@@ -21,9 +21,8 @@ const (
 	fewLanes = 16
 )
 
-// Backlog returns the first page of the messages that match any of filters, above after and up to through. Its cost
-// follows what matches, and not what else is in the log. A page may be empty, but its Through always advances. Backlog
-// fails with state.ErrPruned if after is below the start of the log.
+// Backlog returns the first page of the messages that match any of filters, above after and up to through. A page may
+// be empty, but its Through always advances. It fails with state.ErrPruned if after is below the start of the log.
 func (r Reader) Backlog(filters []string, after, through ident.Position) (state.LogPage, error) {
 	if len(filters) == 0 || after >= through {
 		return state.LogPage{Through: through}, nil
@@ -127,15 +126,13 @@ func (r Reader) Carried(owner entry.Owner, after, through ident.Position) (state
 	})
 }
 
-// Messages reads the messages at positions, in that order. It stops after about
-// a page, and returns at least one.
+// Messages reads the messages at positions, in that order. It stops after about a page, and returns at least one.
 func (r Reader) Messages(positions []ident.Position) ([]*state.Message, error) {
 	return Read(r.Store, func(v *View) ([]*state.Message, error) { return v.readMessages(positions, limits.PageBytes) })
 }
 
-// PayloadPart returns the next part of the payload at p, of which left bytes remain. From the log it returns at most a
-// page, and unchecked, since the checksum covers only the whole message. If the message has been carried over, it can
-// only be read whole, and PayloadPart returns all that remains.
+// PayloadPart returns the next part of the payload at p, of which left bytes remain. From the log that is at most a
+// page, and unchecked, since the checksum covers the whole message. Of a carried-over message it is all that remains.
 func (r Reader) PayloadPart(p ident.Position, left int) ([]byte, error) {
 	return Read(r.Store, func(v *View) ([]byte, error) {
 		if p > v.Retention.Trimmed.Position {

@@ -21,8 +21,7 @@ const (
 	longRun = 4 * limits.PageMessages
 )
 
-// history reads one topic in version order. Messages that were not late are in that order already, so it merges those of
-// the topic's index with the topic's refs.
+// history reads one topic in version order, by merging the messages of its index that were not late with its refs.
 type history struct {
 	*View
 	index    topics.Index

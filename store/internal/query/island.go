@@ -15,15 +15,12 @@ import (
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
-// A client on an island gets that node's messages before they have positions in the cluster's log. A token.Served says
-// which those were. After the heal the client reads the log from where the island began, and this file adjusts what it finds.
+// A client on an island gets that node's messages before they have positions, and a token.ServedByIsland says which.
+// Afterwards the client reads the cluster's log from where the island began, and this file adjusts what it finds.
 
-// Rejudge corrects the Late and Superseded flags of messages for a client that an island has served. The log has the
-// majority's writes before the island's, but that client got the island's first. So for it, a message is late if the
-// island has served it a newer one, and a retained value is then superseded.
-//
-// Rejudge never flags a message unless the client has had a newer one. Its search is bounded, so it may miss a message,
-// but then a newer message or value still follows in the log.
+// Rejudge corrects the Late and Superseded flags for a client that an island has served. The log has the majority's
+// writes before the island's, but that client got the island's first. So it flags each message of which the client has
+// had a newer one. Its search is bounded and may miss one, but then a newer message still follows in the log.
 func (r Reader) Rejudge(messages []*state.Message, served token.ServedByIsland) error {
 	sites, candidates := state.SiteLookup(r.Site), map[string][]*state.Message{}
 	for _, m := range messages {
@@ -163,8 +160,7 @@ func (s *servedSearch) findInOrder() error {
 	})
 }
 
-// lastInOrder finds the last message that was not late and is old enough to have been served. It goes back in doubling
-// strides, and then bisects the last stride.
+// lastInOrder finds the last message that was not late and is old enough to have been served, in doubling strides.
 func (s *servedSearch) lastInOrder() (ident.Position, error) {
 	newest, err := s.index.Newest(s.Tables)
 	if err != nil {

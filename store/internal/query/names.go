@@ -122,8 +122,7 @@ func firstMismatch(filter, name string) (base, level string, ok bool) {
 	}
 }
 
-// beforeNext returns a key to seek to. It sorts just before the first topic after name that either has level after base,
-// or does not start with base.
+// beforeNext returns a key just before the first topic after name that has level after base, or does not start with base.
 func beforeNext(base, level, name string) string {
 	for _, next := range []string{base + level, base + level + "/"} {
 		if end := len(next) - 1; name < next {

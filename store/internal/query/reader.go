@@ -26,9 +26,8 @@ type Store interface {
 // Reader runs queries for one client.
 type Reader struct {
 	Store
-	// Turn, if not nil, is the client's turn from the store's read scheduler. While other clients wait, a
-	// page then ends when the turn's time is up, and a long search yields to them from time to time. A
-	// query never yields inside a view, because an install may be waiting for that view.
+	// Turn, if not nil, is the client's turn from the store's read scheduler. While others wait, a page then ends when
+	// its time is up, and a long search yields. No query yields inside a view, which an install may be waiting for.
 	Turn *fair.Turn
 	// Share, if not nil, lets Backlog and Carried leave out the messages of a group's other members.
 	Share *state.Share
@@ -43,7 +42,6 @@ func Read[T any](s Store, use func(*View) (T, error)) (result T, _ error) {
 	return result, err
 }
 
-// withView runs use on a new view of s that has the indexes of the given topics.
 func withView(s Store, topics []string, use func(*View) error) error {
 	v, err := s.OpenView(topics)
 	if err != nil {

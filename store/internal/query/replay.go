@@ -16,10 +16,8 @@ import (
 // Replay returns the next page of a scan that has Replays set. It fails with state.ErrPruned if retention has trimmed
 // what the scan still needs.
 //
-// Positions decide what a replay contains, and versions only sort it. So a late message that is committed meanwhile lies
-// above scan.At, and is delivered live. Up to the token's Live position, a single topic is sent in version order, the
-// newest messages or values of several topics are sent topic by topic, and anything else is sent in position order. The
-// rest, up to scan.At, is always in position order.
+// Up to the token's Live position, a single topic is sent in version order, and the newest messages or values of
+// several are sent topic by topic. Everything else, up to scan.At, is sent in position order.
 func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.ReplayPage, error) {
 	if scan.Since != 0 {
 		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.lastBefore(scan.Since) })

@@ -18,10 +18,9 @@ const (
 	fetchSteps  = limits.PageMessages
 )
 
-// search gathers the candidates for one page of a backlog from the index. The index has a list of positions for each
-// topic and, from rules level 2, for each schema.Level. The candidates for fleet/+/alarm are the positions that are in
-// the lists of "fleet", of "alarm" and of topics with three levels. Different texts may share a list, so each
-// candidate is checked against the filters later.
+// search gathers the candidates for one page of a backlog from the index's lists. Those for fleet/+/alarm are the
+// positions that are in the lists of "fleet", of "alarm" and of three levels (schema.Levels). Different texts may
+// share a list, so each candidate is checked against the filters later.
 type search struct {
 	// positions are all the candidates above after and up to through, in order.
 	after, through ident.Position
@@ -52,10 +51,8 @@ func (r Reader) findCandidates(found *search, filters []string, pause func()) er
 	return nil
 }
 
-// listsFor names the lists to search for the first filters, and returns the filters that are left. Each message that
-// matches a filter is in every list of some set. A filter that matches few topics gets one set for each topic, and any
-// other filter gets the set of its levels.
-//
+// listsFor names the lists to search for the first filters, and returns the filters that are left. Each match is in
+// every list of some set. A filter of few topics gets one set for each topic, and any other the set of its levels.
 // The sets stay valid in later views, since a topic that is created later has no message up to found.through.
 func (v *View) listsFor(filters []string, found *search) (sets [][]string, left []string, _ error) {
 	if err := v.CheckRange(found.after, found.through); err != nil {

@@ -57,8 +57,7 @@ func (r Reader) CountSubscriptions(client string, limit int) (int, error) {
 	})
 }
 
-// WillTopic returns the topic of the will that one connection of a client has left. It returns ""
-// if that will has been published, dropped or replaced.
+// WillTopic returns the topic of one connection's will, or "" if that has been published, dropped or replaced.
 func (r Reader) WillTopic(client string, of ident.Epoch) (string, error) {
 	return Read(r.Store, func(v *View) (string, error) {
 		session, err := schema.GetSession(v.Tables, client)

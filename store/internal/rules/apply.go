@@ -1,20 +1,19 @@
 // Package rules implements apply: how a commit changes the replicated state.
 //
-// Start with Machine.Apply in apply.go. Each entry of a batch passes four steps:
+// Start with Machine.Apply. Each entry of a batch passes four steps:
 //
 //  1. The origin lookup skips an entry that has been applied before (applyBatch).
 //  2. The gap buffer keeps an entry that arrives early until those before it are applied (applyBatch).
-//  3. The fence stops an old connection from acting after a newer one (publish, applySessionOp).
+//  3. The fence stops an old connection from acting after a newer one (passFence, applySessionOp).
 //  4. A message is logged and its topic's record is updated (publish.go), or a session
 //     changes (connect.go, sessions.go, disconnect.go).
 //
-// The files island*.go matter only under --ack local.
+// Every replica must get the same result. So no rule reads a clock, a random number or configuration, or
+// depends on the order of a map. The limits that the rules use are in package ruleset.
 //
-// Every replica must get the same result, so that result depends on the state and the commit
-// alone. No rule reads a clock, a random number or configuration, or depends on the order of a map.
-// The limits that the rules use are in package ruleset.
-//
-// The rules return no errors. A read or write that fails calls check or must, which abort the commit.
+// The rules return no errors, because a replica that went on after one would differ from the others. They pass each
+// error to check or must, which abort the commit by a panic. Each exported function that can reach those must defer
+// catchFailure, which turns that panic into its result.
 package rules
 
 import (
@@ -53,12 +52,12 @@ type Machine struct {
 	origins map[ident.Incarnation]*state.Origin
 	// originsChanged means that there may be more sealed origins in memory than the limit.
 	originsChanged bool
-	// payloads has each origin's staged pieces in one buffer, which the tables' rows point into. A
-	// message is thus put together a piece at a time, and no commit has to copy all of it.
+	// payloads has each origin's staged pieces in one buffer, which the tables' rows point into, so that no
+	// commit has to copy a whole message.
 	payloads map[ident.Incarnation][]byte
 	// fences has the epochs of each connected session, so that a publish need not read its session.
 	fences map[string]fence
-	// due is no later than the first timer, and zero if there is none.
+	// due is no later than the first timer, and zero if there is none. It is not replicated.
 	due ident.RunTime
 
 	// These fields belong to the commit that is being applied.
@@ -187,7 +186,6 @@ func (m *Machine) applyBuffered(o *state.Origin) uint64 {
 	return run.Count()
 }
 
-// applyEntry applies the next entry of an origin.
 func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) {
 	e, err := m.decoder.Decode(encoded, o.Incarnation)
 	if err != nil {
@@ -224,8 +222,7 @@ func (m *Machine) applyEntry(o *state.Origin, seq ident.Seq, encoded []byte) {
 	}
 }
 
-// upgrade raises the rules level. It fails on a level that this build does not know, because
-// going on under the old rules would make the replicas differ.
+// upgrade raises the rules level. Under the old rules this replica would differ, so an unknown level is an error.
 func (m *Machine) upgrade(to ident.RulesLevel) {
 	if to > ruleset.Latest {
 		fail("the cluster has moved to rules level %d and this release knows level %d: run a newer braidmq", to, ruleset.Latest)
@@ -233,7 +230,6 @@ func (m *Machine) upgrade(to ident.RulesLevel) {
 	m.meta.Rules = max(m.meta.Rules, to)
 }
 
-// notify adds an event for one connection.
 func (m *Machine) notify(client string, epoch ident.Epoch, change state.Change) {
 	m.events = append(m.events, state.SessionEvent{Client: client, Epoch: epoch, At: m.meta.Head.Position, Change: change})
 }
@@ -250,9 +246,7 @@ func (m *Machine) Sessions() uint64 { return m.meta.Sessions }
 // Retention returns how much of the log is left.
 func (m *Machine) Retention() state.Retention { return m.meta.Retention }
 
-// failure is the value of the panic that aborts a commit. No rule can handle an error, because a
-// replica that went on after one would differ from the others. So, as in encoding/json, the
-// first error unwinds to the exported function, which returns it.
+// failure is the value of the panic that aborts a commit.
 type failure struct{ err error }
 
 func fail(format string, args ...any) { check(fmt.Errorf(format, args...)) }
@@ -268,8 +262,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// catchFailure stores the error of a failure in *err, and lets any other panic go on. Each exported
-// function that can reach check must defer it.
+// catchFailure stores the error of a failure in *err, and lets any other panic go on.
 func catchFailure(err *error) {
 	switch r := recover().(type) {
 	case nil:

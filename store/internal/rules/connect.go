@@ -7,10 +7,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// connect gives a client's session to a new connection, and resumes the session if it can.
-//
-// A connect applies only if the session and the producer still have the epochs that its node last
-// saw. So a connect that was stuck on a cut-off node cannot wipe a newer session or fence a newer producer.
+// connect gives a client's session to a new connection, and resumes the session if it can. It applies only if
+// the session and the producer still have the epochs that its node last saw, so a connect that was stuck on a
+// cut-off node cannot wipe a newer session or fence a newer producer.
 func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) {
 	s := m.loadSession(e.Client)
 	newOnIsland := m.isNewOnIsland(s, e, c)
@@ -58,9 +57,8 @@ func (m *Machine) connect(o *state.Origin, e entry.Entry, c *entry.Connect) {
 	m.notify(e.Client, e.Epoch, connected)
 }
 
-// resumeSubscriptions flags the unfinished replays of a session as resumed, and joins its shared
-// groups. It returns the subscriptions as they were stored, or nil if there are so many that the
-// connection is to read them itself.
+// resumeSubscriptions flags a session's unfinished replays as resumed, and joins its shared groups. It returns
+// the subscriptions as they were stored, or nil if the connection is to read them itself.
 func (m *Machine) resumeSubscriptions(s *session) []state.Subscription {
 	read := schema.Subscriptions
 	if s.ManySubscriptions && m.supportsManySubscriptions() {

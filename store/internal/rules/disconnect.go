@@ -13,11 +13,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// applyDisconnect ends a connection at its own request.
-//
-// A withdrawn connection was never confirmed to its client. It must not leave a new session behind,
-// or the client's next attempt would be told that a session is present. Its will is published only
-// if it has replaced a delayed one.
+// applyDisconnect ends a connection at its own request. A withdrawn connection must not leave a new session behind,
+// or the client's next attempt would be told that a session is present. Its will is published only if it has
+// replaced a delayed one.
 func (m *Machine) applyDisconnect(s *session, op *entry.Disconnect) {
 	if op.Progress != nil {
 		m.applyProgress(s, op.Progress)
@@ -53,9 +51,8 @@ func (m *Machine) disconnect(s *session, cause state.EndCause) {
 		s.DisconnectReason = entry.NodeLost
 	default:
 	}
-	// The will gets its version now, just above the highest applied, so it outranks all that the
-	// connection published. A later connection publishes only after its own connect is
-	// applied, so its "online" outranks the will.
+	// The will gets its version now, so it outranks all that the connection published. A later connection
+	// publishes only after its own connect is applied, so its "online" outranks the will.
 	if s.Will.Armed {
 		head.Version++
 		if cause == state.OriginLost || cause == state.Deleted { // The connection's node may still ship publishes from up to now.
@@ -80,7 +77,6 @@ func (m *Machine) runDeadlines(s *session) {
 	}
 }
 
-// publishWill publishes the session's will, if it has one.
 func (m *Machine) publishWill(s *session) {
 	if !s.Will.Armed {
 		return
@@ -103,7 +99,6 @@ func (m *Machine) dropWill(s *session) {
 	}
 }
 
-// dropWillOf discards the will of one connection, unless its client has connected again since.
 func (m *Machine) dropWillOf(client string, connection ident.Epoch) {
 	if s := m.loadSession(client); s.Will.Armed && s.Epoch == connection {
 		m.dropWill(s)
@@ -127,7 +122,7 @@ func (m *Machine) expire(s *session) {
 	}
 }
 
-// isLastUnnamedMember reports whether s has the client id of an unnamed member, and is the only subscriber of some group.
+// isLastUnnamedMember reports whether s is an unnamed member, and the only subscriber of some group.
 func (m *Machine) isLastUnnamedMember(s *session) bool {
 	if m.meta.Rules < ruleset.Level2 || !strings.HasPrefix(s.client, extension.MemberPrefix) {
 		return false
@@ -136,7 +131,6 @@ func (m *Machine) isLastUnnamedMember(s *session) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return m.loadGroup(pattern).Subscribers == 1 })
 }
 
-// deleteSession ends a session at an operator's request, together with its connection.
 func (m *Machine) deleteSession(d entry.Delete) {
 	m.updateSession(d.Client, func(s *session) {
 		switch {
@@ -166,9 +160,8 @@ func (m *Machine) endSession(s *session) {
 	m.releaseSessionHolds(s)
 }
 
-// deleteSubscriptions deletes the subscriptions of a session that is ending. If they are too many for
-// this commit, it deletes some and sets endsLater. The session then stays due, so nobody can resume
-// it: a tick or the client's next connect finishes its end.
+// deleteSubscriptions deletes those of a session that is ending. If they are too many for this commit, it sets
+// endsLater. The session then stays due, so nobody can resume it: a tick or the next connect finishes its end.
 func (m *Machine) deleteSubscriptions(s *session) {
 	limit := math.MaxInt - 1
 	// An island could restore a session that SurvivesCutOff, so such a session must not be left half deleted.

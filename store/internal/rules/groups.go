@@ -10,8 +10,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// group is a shared group that the current commit has loaded. Its lanes are granted and revoked
-// once, by saveGroups at the end of the commit, however many members come and go in that commit.
+// group is a shared group that the current commit has loaded. saveGroups moves its lanes once, at the end of the
+// commit, however many members come and go in it.
 type group struct {
 	*state.Group
 	pattern string
@@ -28,7 +28,7 @@ type group struct {
 	wantsOrder bool
 	// progressed means that the group may no longer need some of its holds.
 	progressed bool
-	// startAt is where the backlog starts if the group got its first subscriber in this commit, and otherwise nil.
+	// startAt is nil unless the group got its first subscriber in this commit. Its backlog starts there.
 	startAt *ident.Position
 	// changed is the members whose lanes have changed, and who must be told.
 	changed map[ident.Epoch]bool
@@ -49,8 +49,7 @@ func (m *Machine) loadGroup(pattern string) *group {
 	return g
 }
 
-// joinGroup makes the session's connection a member of a group, and returns the group. isNew
-// means that the session did not subscribe to it before.
+// joinGroup makes the session's connection a member of a group. isNew means that it did not subscribe before.
 func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group {
 	g, head := m.loadGroup(filter.Pattern), m.meta.Head.Position
 	if isNew {
@@ -76,8 +75,7 @@ func (m *Machine) joinGroup(s *session, filter entry.Filter, isNew bool) *group 
 	return g
 }
 
-// unsubscribeFromGroup removes a session from a group's subscribers. Its connection stays a
-// member until it has handed over its lanes.
+// unsubscribeFromGroup leaves the session's connection a member until it has handed over its lanes.
 func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
 	g := m.loadGroup(pattern)
 	g.Subscribers--
@@ -87,8 +85,7 @@ func (m *Machine) unsubscribeFromGroup(s *session, pattern string) {
 	}
 }
 
-// leaveGroups takes the session's connection out of all its groups and frees its lanes, so that
-// an offline session holds none.
+// leaveGroups takes the session's connection out of all its groups, so that an offline session holds no lane.
 func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 	if !s.InGroups {
 		return
@@ -111,12 +108,9 @@ func (m *Machine) leaveGroups(s *session, cause state.EndCause) {
 	}
 }
 
-// applyGroupProgress stores a member's progress in its lanes, and returns those deliveries of
-// p.Inflight that belong to its session.
-//
-// A QoS 1 delivery stays pending in its lane until it is acknowledged. A QoS 2 delivery moves from
-// the lane to the session in the progress that binds its packet id, and only under the lane's
-// current grant, so it never has two owners.
+// applyGroupProgress stores a member's progress in its lanes, and returns the deliveries in flight that belong to its
+// session. A QoS 1 delivery stays pending in its lane until it is acknowledged. A QoS 2 delivery moves to the session
+// in the progress that binds its packet id, and only under the lane's current grant, so it never has two owners.
 func (m *Machine) applyGroupProgress(s *session, p *entry.Progress) []entry.Inflight {
 	if len(p.Groups) == 0 {
 		return p.Inflight
@@ -185,7 +179,7 @@ func (m *Machine) saveGroups() {
 	m.groups = nil
 }
 
-// rebalance revokes the overdue lanes of a group, moves lanes towards even shares, and notifies the members whose lanes have changed.
+// rebalance revokes overdue lanes, moves lanes towards even shares, and notifies the members concerned.
 func (m *Machine) rebalance(g *group) {
 	head := m.meta.Head
 	notifyAll := g.resetOrReroute(head.Position)
@@ -213,8 +207,7 @@ func (m *Machine) rebalance(g *group) {
 	}
 }
 
-// resetOrReroute resets the lanes of a group that has just ended or begun, or switches the group to
-// routing by topic. It reports whether it did either.
+// resetOrReroute reports whether the group has just ended, begun or become ordered, and changes its lanes to match.
 func (g *group) resetOrReroute(head ident.Position) bool {
 	switch {
 	case g.Subscribers == 0:

@@ -19,8 +19,7 @@ const maxPosition ident.Position = math.MaxUint64
 func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
 func (g *group) owner() entry.Owner   { return entry.Owner{IsGroup: true, Name: g.pattern} }
 
-// addHold adds a hold that owner does not have yet, and copies its message out of the log if it is
-// the first. It does nothing if the message is neither carried over nor waiting to be trimmed.
+// addHold adds a hold that owner does not have yet. A message's first hold copies it out of the log, if it awaits its trim.
 func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
 	c, r := must(schema.GetCarried(m.tables, h.Position)), &m.meta.Retention
 	if c.Size == 0 {
@@ -48,8 +47,8 @@ func (m *Machine) ensureHold(owner entry.Owner, carried *state.CarriedOver, h sc
 	}
 }
 
-// holdsAmong returns the session's holds from the lowest to the highest of positions. One scan costs far less
-// than a lookup for each position, of which a large fleet with long backlogs would need millions.
+// holdsAmong returns the session's holds in the span of positions. It scans, since a fleet with long backlogs
+// would need millions of lookups.
 func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.Position]bool {
 	held := make(map[ident.Position]bool, len(positions))
 	if s.CarriedOver.Count > 0 && len(positions) > 0 {
@@ -99,7 +98,7 @@ func (s *session) unreceived() map[ident.Position]bool {
 	return positions
 }
 
-// releaseSessionHolds releases the holds on the messages that a session has received, or all its holds if it has ended.
+// releaseSessionHolds releases the holds on what a session has received, or all of them if it has ended.
 func (m *Machine) releaseSessionHolds(s *session) {
 	if s.CarriedOver.Count == 0 {
 		return
@@ -111,7 +110,7 @@ func (m *Machine) releaseSessionHolds(s *session) {
 	m.releaseHolds(s.owner(), &s.CarriedOver, schema.SessionHoldsTimer, through, func(h schema.Hold) bool { return inflight[h.Position] })
 }
 
-// releaseGroupHolds releases the holds on the messages that a group's lanes have delivered, or all its holds if it has ended.
+// releaseGroupHolds releases the holds on what a group's lanes have delivered, or all of them if it has ended.
 func (m *Machine) releaseGroupHolds(g *group) {
 	if g.CarriedOver.Count == 0 {
 		return

@@ -9,14 +9,12 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// An island applies its own entries to a fork of its store. When the link returns, the cluster
-// applies the same entries. This file has the rules that differ in a fork, and those by which both
-// the fork and the cluster apply what an island's connections have written.
+// This file matters only under --ack local. An island applies its own entries to a fork of its store, and when the
+// link returns, the cluster applies the same entries.
 //
-// The base is the position at which the fork was made. The fork's positions above it mean nothing to
-// the cluster, so an island's progress stops at the base and describes the rest by version
-// (entry.ServedAhead). After the island has ended, the session reads the cluster's log from the base, and
-// skips the messages that it was served.
+// The base is the position at which the fork was made. The fork's positions above it mean nothing to the cluster,
+// so an island's progress stops at the base and describes the rest by version (entry.ServedAhead). Afterwards the
+// session reads the cluster's log from the base, and skips the messages that it was served.
 
 // Fork turns m into the machine of an island's fork. A fork skips whatever needs a quorum, and logs
 // only its own node's publishes, so its log above the base is in version order.
@@ -36,9 +34,8 @@ func (m *Machine) forkSkips(e entry.Entry) bool {
 	return false
 }
 
-// clipToBase returns a progress from before the island without its groups, and without the cluster's
-// positions above the base. It has such positions only if a power loss has rolled back the store
-// behind what its sessions were sent.
+// clipToBase drops from a progress its groups, and the cluster's positions above the base. It has such positions only
+// if a power loss has rolled back the store behind what its sessions were sent.
 func (m *Machine) clipToBase(p entry.Progress) *entry.Progress {
 	base := m.fork.Base
 	p.Cursor, p.Groups = min(p.Cursor, base), nil
@@ -57,18 +54,16 @@ func (m *Machine) siteOf(incarnation ident.Incarnation) ident.Site {
 
 func (m *Machine) sameSite(a, b ident.Incarnation) bool { return m.siteOf(a) == m.siteOf(b) }
 
-// isNewOnIsland reports whether an island has started a new session with c, and the cluster can follow
-// it whatever epoch c names. That is so if the stored session is absent or an older one of the same
-// node, so that no client of another node loses it. The stored session must also not belong to
-// another user, since the island may not have seen it to check that.
+// isNewOnIsland reports whether the cluster can accept an island's new session, whatever epoch c names. The stored
+// session must be absent or an older one of the same node, so that no other node's client loses it. It must not be
+// another user's either, since the island may not have seen it to check that.
 func (m *Machine) isNewOnIsland(s *session, e entry.Entry, c *entry.Connect) bool {
 	return c.AcceptedOnIsland && (c.Clean || c.Previous.IsZero()) && (s.User == "" || s.User == c.User) &&
 		(!s.exists() || s.Epoch.Before(e.Epoch) && m.sameSite(s.Epoch.Origin, e.Epoch.Origin))
 }
 
-// applyIslandProgress applies a progress that was made on an island. It leaves alone what the island
-// cannot know about: QoS 2, shared groups, and whatever the session has reported beyond the island's
-// cursor, on another node or before a power loss rolled back the island's store.
+// applyIslandProgress leaves alone what the island cannot know about: QoS 2, shared groups, and what the session has
+// reported beyond the island's cursor, on another node or before a power loss rolled back the island's store.
 func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	base := p.Island.Base
 	// Without a report, the stored cursor is only the place where the session's connect was applied.
@@ -95,8 +90,8 @@ func (m *Machine) applyIslandProgress(s *session, p *entry.Progress) {
 	}
 }
 
-// sortByFirstSending sorts inflight into the order that its deliveries had in before, with new ones last.
-// In any other order, the token of a delivery that is resent could cover one that has yet to be resent.
+// sortByFirstSending gives inflight the order that it had in before, with new deliveries last. Otherwise the token of
+// a resent delivery could cover one that has yet to be resent.
 func sortByFirstSending(inflight, before []entry.Inflight) {
 	type delivery struct {
 		id       ident.PacketID

@@ -8,10 +8,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// If apply published an island's wills, it would give them versions only when the link returns, above
-// all that their devices had published since. So the island logs each will as a publish of its own.
-// Meanwhile the cluster may have declared the node lost and published the same will. It records that as
-// a schema.PublishedWill, by which it later recognises the island's copy.
+// If apply published an island's wills, they would get their versions when the link returns, above all that their
+// devices had published since. So the island logs each will as a publish of its own. Meanwhile the cluster may have
+// declared the node lost and published the same will, which it records as a schema.PublishedWill.
 
 // leaveWillToIsland reports whether a will that is due must be left to an island to publish. If it is
 // not, but an island may publish it too, the will is recorded for acceptIslandWill.
@@ -32,9 +31,8 @@ func (m *Machine) leaveWillToIsland(s *session, will *entry.Publish, survivesCut
 	return false
 }
 
-// acceptIslandWill disarms the will that an island has published, and reports whether the island's
-// copy is to be logged. It is not if it only repeats the cluster's copy, or if the device has since
-// connected to another node, where it would wrongly read as offline.
+// acceptIslandWill disarms a will that an island has published, and reports whether to log the island's copy. That is
+// dropped if it only repeats the cluster's, or if the device has moved to another node and would wrongly read as offline.
 func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	connection := *will.WillOf
 	published := must(schema.GetPublishedWill(m.tables, &m.meta.Retention, connection))
@@ -59,9 +57,8 @@ func (m *Machine) acceptIslandWill(e entry.Entry, will *entry.Publish) bool {
 	return !repeats && !movedAway
 }
 
-// onlyRepeats reports whether an island's will adds nothing to the cluster's copy at clusterCopy. It
-// does add something if, after that copy, the topic has got a message from the island, or a retained
-// value that the will replaces.
+// onlyRepeats reports whether an island's will adds nothing to the cluster's copy. It does add something if the
+// topic has since got a message from the island, or a retained value that the will replaces.
 func (m *Machine) onlyRepeats(e entry.Entry, will *entry.Publish, clusterCopy ident.Position) bool {
 	isLaterFromIsland := func(ref state.Ref) bool {
 		return ref.Position > clusterCopy && m.sameSite(ref.Stamp.Origin, e.Epoch.Origin)

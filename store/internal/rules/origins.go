@@ -12,8 +12,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// seal ends an origin. It records the gaps as lost, applies the entries that waited behind them in
-// the gap buffer, and ends the origin's connections.
+// seal ends an origin. It records the gaps as lost, applies the entries behind them, and ends the origin's connections.
 func (m *Machine) seal(s entry.Seal) {
 	o := m.loadOrigin(s.Origin)
 	if o.Sealed {
@@ -35,7 +34,6 @@ func (m *Machine) seal(s entry.Seal) {
 	}
 }
 
-// declareLost ends the connections of a silent origin, but still accepts its entries.
 func (m *Machine) declareLost(l entry.DeclareLost) {
 	o := m.loadOrigin(l.Origin)
 	o.DeclaredLost = true
@@ -43,8 +41,8 @@ func (m *Machine) declareLost(l entry.DeclareLost) {
 	m.endConnections(o, "")
 }
 
-// endConnections ends the connections of a lost or sealed origin, in client order and starting at
-// from. Beyond a limit it leaves the rest to a tick, so that the end of a large node does not stall apply.
+// endConnections ends the connections of a lost or sealed origin, starting at the client from. Beyond a limit it
+// leaves the rest to a tick, so that the end of a large node does not stall apply.
 func (m *Machine) endConnections(o *state.Origin, from string) {
 	const limit = ruleset.DisconnectsPerStep
 	clients := must(schema.Connections(m.tables, o.Incarnation, from, limit+1))
@@ -64,8 +62,7 @@ func (m *Machine) endConnections(o *state.Origin, from string) {
 	}
 }
 
-// endMoreConnections continues endConnections at a tick. It stops if the origin has come back,
-// because that node then ends the connections that it has closed.
+// endMoreConnections continues endConnections, unless the node is back and can end its own connections.
 func (m *Machine) endMoreConnections(t schema.Timer) {
 	m.moveTimer(t, 0)
 	if o := m.peekOrigin(t.Origin); o.DeclaredLost || o.Sealed {
@@ -100,12 +97,9 @@ func (m *Machine) peekOrigin(incarnation ident.Incarnation) *state.Origin {
 	return new(must(schema.GetOrigin(m.tables, incarnation)))
 }
 
-// evictOldOrigins keeps in memory only the origins that are open, have lost entries or ended lately,
-// since each start of a node adds one. It must run between commits, when no rule is using an origin.
-//
-// An evicted origin keeps a row of some 50 bytes in the tables: a node may return at any time with an
-// old origin log, and a retained value names its origin for good. So which origins are in memory
-// never changes the outcome of a commit.
+// evictOldOrigins keeps in memory only the origins that are open, have lost entries or ended lately, since each
+// start of a node adds one. It must run between commits, when no rule is using an origin. An evicted origin keeps
+// its row for good: its node may return with an old origin log, and retained values name it.
 func (m *Machine) evictOldOrigins() {
 	m.originsChanged = false
 	var ended []*state.Origin

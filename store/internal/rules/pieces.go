@@ -7,8 +7,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// stagePiece stores a piece of a large payload in the replicated state, if it begins a payload or
-// continues the staged one. Any other piece follows a lost one, so its payload is dropped.
+// stagePiece stores a piece that begins a payload or continues the staged one. Any other piece follows a lost one.
 func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) {
 	staged := &o.Staged
 	if p.Offset == 0 {
@@ -25,8 +24,7 @@ func (m *Machine) stagePiece(o *state.Origin, p *entry.Piece) {
 	staged.Pieces, staged.Bytes = staged.Pieces+1, uint32(len(payload))
 }
 
-// assemble publishes the staged payload as one ordinary message. If a piece was lost, the publish
-// counts as lost too.
+// assemble publishes the staged payload as one ordinary message. If a piece was lost, so is the publish.
 func (m *Machine) assemble(o *state.Origin, e entry.Entry, a *entry.Assemble, seq ident.Seq) {
 	if staged := o.Staged; staged.Size == 0 || staged.Start != a.Start || staged.Bytes < staged.Size {
 		m.recordLost(o, seq)

@@ -6,13 +6,11 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// isProducerStale reports whether a connect names a producer whose epoch has changed since its node read it.
 func (m *Machine) isProducerStale(c *entry.ProducerConnect) bool {
 	return c != nil && must(schema.GetProducer(m.tables, c.Name)).Epoch != c.Previous
 }
 
-// connectProducer makes the session's connection the producer's only one, and returns the producer's
-// last write. Earlier connections are fenced in the same step, so none can write after that.
+// connectProducer fences the producer's earlier connections, and returns its last write, in one step.
 func (m *Machine) connectProducer(s *session, c *entry.ProducerConnect) (last state.LastWrite) {
 	s.Producer = c.Name
 	m.updateProducer(c.Name, func(p *state.Producer) {
@@ -25,11 +23,9 @@ func (m *Machine) connectProducer(s *session, c *entry.ProducerConnect) (last st
 	return last
 }
 
-// checkProducer reads the producer of a publish, if it has one, and reports whether the publish is fenced.
-//
-// It is fenced if the producer has connected again, or if the publish before it on its connection
-// is not logged. Without the second rule, a damaged origin log or a seal over a gap could let the
-// producer's last number pass a message that is missing.
+// checkProducer reads the producer of a publish, if any. The publish is fenced if the producer has connected again,
+// or if the one before it is not logged: a damaged origin log, or a seal over a gap, must not let the producer's
+// last number pass a missing message.
 func (m *Machine) checkProducer(e entry.Entry, n *entry.Numbering) (p state.Producer, fenced bool) {
 	if n == nil {
 		return p, false
@@ -42,7 +38,7 @@ func (m *Machine) checkProducer(e entry.Entry, n *entry.Numbering) (p state.Prod
 	return p, p.Epoch != e.Epoch
 }
 
-// disconnectProducer starts the idle time of the connection's producer, or deletes the producer if retire is set.
+// disconnectProducer starts the idle time of the connection's producer, or retires it at once.
 func (m *Machine) disconnectProducer(s *session, retire bool) {
 	if s.Producer == "" {
 		return
@@ -59,8 +55,7 @@ func (m *Machine) disconnectProducer(s *session, retire bool) {
 	s.Producer = ""
 }
 
-// updateProducer reads a producer, calls update, and stores the result. It first forgets a producer
-// that has been idle for too long, because after an outage the client may come before the tick.
+// updateProducer first forgets a producer that has been idle too long: after an outage its client may precede the tick.
 func (m *Machine) updateProducer(name string, update func(*state.Producer)) {
 	p := must(schema.GetProducer(m.tables, name))
 	timer := schema.Timer{Due: p.Due(), Kind: schema.ProducerTimer, Name: name}

@@ -20,9 +20,8 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 	m.write(e, p, encodedHead)
 }
 
-// passFence reports whether a publish that awaits the quorum is to be logged, and if so records
-// its QoS 2 packet id and its producer's number. A publish that is fenced is not acknowledged, so
-// its client sends it again. One that is a repeat is acknowledged, but not logged twice.
+// passFence reports whether to log a publish that awaits the quorum, and if so records its QoS 2 packet id and its
+// producer's number. A fenced publish is not acknowledged, so its client sends it again. A repeat is acknowledged.
 func (m *Machine) passFence(e entry.Entry, p *entry.Publish, seq ident.Seq) bool {
 	f := m.fenceOf(e.Client)
 	producer, fencedByProducer := m.checkProducer(e, p.Numbering)
@@ -56,11 +55,10 @@ func (m *Machine) passFence(e entry.Entry, p *entry.Publish, seq ident.Seq) bool
 	return true
 }
 
-// fence is the first and the latest epoch of a session. Both are zero if there is no session.
+// fence is the first and the latest epoch of a session, or zero.
 type fence struct{ first, latest ident.Epoch }
 
-// resumedSince reports whether a later connection has resumed the session that epoch had. Only
-// then does the client send its unacknowledged publishes again.
+// resumedSince reports whether a later connection has resumed the session that epoch had.
 func (f fence) resumedSince(epoch ident.Epoch) bool {
 	return !epoch.Before(f.first) && epoch.Before(f.latest)
 }
@@ -98,7 +96,6 @@ func (m *Machine) write(e entry.Entry, p *entry.Publish, encodedHead []byte) {
 	}
 }
 
-// retainedValue reads a topic's retained value or tombstone.
 func (m *Machine) retainedValue(topic string) state.Value {
 	return must(schema.GetValue(m.tables, &m.meta.Retention, topic))
 }
@@ -128,9 +125,8 @@ func (m *Machine) logMessage(msg *state.Message, value state.Value, encodedHead 
 	m.counts[state.Logged]++
 }
 
-// retain makes a retained write its topic's value, unless the current value is newer. It ignores the
-// topic's other messages, so a write can be late and still win. Below, put is a retained publish,
-// and the number is the version:
+// retain makes a retained write its topic's value, unless the current value is newer. Other messages do not count,
+// so a write can be late and still win. Below, put is a retained publish, and the number is the version:
 //
 //	arrives in this order               value  newest  late
 //	put B@200, publish@150, put A@170   B      200     150, 170
@@ -150,9 +146,8 @@ func (m *Machine) retain(msg *state.Message, value state.Value) {
 	m.releaseValue(msg.Topic, value)
 }
 
-// indexBytes estimates what a message takes on disk besides its own bytes. previous is the position
-// of its topic's previous message. The real size depends on when each node flushes, so it
-// cannot be part of the replicated state.
+// indexBytes estimates what a message takes on disk besides its own bytes. The real size depends on when each node
+// flushes, so it cannot be replicated. previous is the position of the topic's previous message.
 func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	const (
 		framingBytes = 16 // in the segment and in the topic's index
@@ -176,8 +171,7 @@ func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	return size
 }
 
-// extendTail adds the newest message to the size of the log. If enough bytes or time have passed since
-// the last cut point, it first stores the place before that message as the next one.
+// extendTail adds the newest message to the size of the log. From time to time it first stores a cut point.
 func (m *Machine) extendTail(size entry.Size) {
 	head, tail, last := &m.meta.Head, &m.meta.Retention.Tail, &m.meta.LastCutPoint
 	if tail.Position > 0 && (tail.Size-last.Size >= ruleset.CutPointBytes || head.Time-last.Time >= ruleset.CutPointMillis) {

@@ -11,12 +11,11 @@ import (
 
 // Retention drops old messages in three steps:
 //
-//  1. The leader raises the floor to a cut point. No replay may start below the floor, so what is
-//     needed of that part of the log can only become less.
-//  2. The leader plans what is still needed of that part (package carry), and commits the plan as
-//     sweeps. Apply copies those messages into the tables. The last sweep trims that part.
-//  3. Each node deletes the trimmed segments and the keys that have become void, in its own time
-//     (schema.IsGarbage). Only this step is not replicated.
+//  1. The leader raises the floor to a cut point. No replay may start below the floor, so what is needed of that
+//     part of the log can only become less, and can be planned beside apply, from a state that is a little old.
+//  2. The leader plans what is still needed there (package carry), and commits the plan as sweeps. Apply copies
+//     those messages into the tables. The last sweep trims that part.
+//  3. Each node deletes the trimmed segments and the void keys in its own time. Only this step is not replicated.
 
 func (m *Machine) raiseFloor(to entry.CutPoint) {
 	if r := &m.meta.Retention; to.Position > r.Floor.Position && to.Position <= r.Tail.Position {
@@ -24,9 +23,7 @@ func (m *Machine) raiseFloor(to entry.CutPoint) {
 	}
 }
 
-// sweep applies one part of the leader's plan. The plan was made a moment ago, so each message is
-// carried over only if it is still needed. Messages that have gone in flight since then are
-// carried over by holdNewInflight and holdNewPending.
+// sweep applies one part of the leader's plan. The plan is a little old, so only what is still needed is carried over.
 func (m *Machine) sweep(s entry.Sweep) {
 	r := &m.meta.Retention
 	if s.Follows != r.Sweep {
@@ -104,7 +101,6 @@ func (m *Machine) expireValue(topic string) {
 	m.releaseValue(topic, value)
 }
 
-// carryForSession carries over the messages that a session is still owed, and counts those that it loses.
 func (m *Machine) carryForSession(s *session, owed entry.OwedMessages) {
 	if !s.exists() {
 		return
@@ -125,7 +121,6 @@ func (m *Machine) carryForSession(s *session, owed entry.OwedMessages) {
 	}
 }
 
-// carryForGroup carries over the messages that a group is still owed, and counts those that it loses.
 func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
 	if g.Subscribers == 0 || g.startAt != nil { // The group that the plan was made for has ended.
 		return
@@ -149,11 +144,9 @@ func (m *Machine) carryForGroup(g *group, owed entry.OwedMessages) {
 	}
 }
 
-// memberToTellOfLoss picks the member whose connection is ended to report a group's loss, or none.
-//
-// It prefers a member whose session outlasts its connection, because the resume tells that one the
-// count. If all the other kind were disconnected, the group and its backlog would end. So the last
-// subscriber is spared if the group has had a loss before.
+// memberToTellOfLoss picks the member whose connection is ended to report a group's loss, or none. It prefers one
+// whose session can be resumed, because the resume tells it the count. Ending all the others would end the group and
+// its backlog, so the last subscriber is spared if the group has had a loss before.
 func (m *Machine) memberToTellOfLoss(g *group) state.Member {
 	members := slices.DeleteFunc(must(schema.Members(m.tables, g.pattern)), func(member state.Member) bool { return member.Leaving })
 	for _, member := range members {
@@ -167,7 +160,6 @@ func (m *Machine) memberToTellOfLoss(g *group) state.Member {
 	return state.Member{}
 }
 
-// countLost records that owner has lost count messages, if that is not zero.
 func (m *Machine) countLost(owner entry.Owner, carried *state.CarriedOver, count uint64) {
 	if count > 0 {
 		carried.Lost += count
@@ -182,8 +174,7 @@ func (m *Machine) awaitsTrim(p ident.Position) bool {
 	return p > m.meta.Retention.Trimmed.Position && p <= m.meta.Retention.Floor.Position
 }
 
-// readMessage returns a message that is to be carried over, and its stored form. If the message is
-// damaged here, the commit fails and the node stops, because this replica would otherwise differ.
+// readMessage returns a message to carry over, and its stored form. Damage stops the node, which would otherwise differ.
 func (m *Machine) readMessage(p ident.Position) (*state.Message, []byte) {
 	body, err := m.log.ReadOne(p)
 	if err != nil {

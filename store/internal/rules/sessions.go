@@ -19,11 +19,9 @@ type session struct {
 	// nothing waits for the session's end. endsLater means that it has done so.
 	mayEndLater, endsLater bool
 	// islandPublishesWill means that the session's island has logged the will as a publish of its own.
-	// If apply published it too, it would outrank all that the device has published on the island since.
 	islandPublishesWill bool
 }
 
-// exists is false if the client has no session, or if the session has ended.
 func (s *session) exists() bool { return !s.Epoch.IsZero() }
 
 func (m *Machine) loadSession(client string) *session {
@@ -33,7 +31,7 @@ func (m *Machine) loadSession(client string) *session {
 	return s
 }
 
-// saveSession stores a session, and updates the session count, the session's timer and its cached fence.
+// saveSession stores a session, and updates the session count, its timer and its cached fence.
 func (m *Machine) saveSession(s *session) {
 	if s.exists() || s.CarriedOver.Count > 0 {
 		schema.PutSession(m.tables, s.client, s.Session)
@@ -57,8 +55,7 @@ func (m *Machine) updateSession(client string, update func(*session)) {
 	m.saveSession(s)
 }
 
-// applySessionOp applies an entry that only the session's current connection may write. The same
-// entry from a superseded or ended connection does nothing.
+// applySessionOp applies an entry that only the session's current connection may write, and ignores it from any other.
 func (m *Machine) applySessionOp(e entry.Entry) {
 	s := m.loadSession(e.Client)
 	if e.Epoch != s.Epoch || !s.Connected && !s.SurvivesCutOff {
@@ -82,7 +79,6 @@ func (m *Machine) applySessionOp(e entry.Entry) {
 	m.saveSession(s)
 }
 
-// applyProgress stores how far a session's deliveries have got, and releases the carried-over messages that it no longer needs.
 func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	switch {
 	case p.Island != nil:
@@ -98,7 +94,6 @@ func (m *Machine) applyProgress(s *session, p *entry.Progress) {
 	m.releaseSessionHolds(s)
 }
 
-// applyClusterProgress applies a progress that was not made on an island.
 func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
 	inflight := m.applyGroupProgress(s, p)
 	m.holdNewInflight(s, inflight)
@@ -109,8 +104,8 @@ func (m *Machine) applyClusterProgress(s *session, p *entry.Progress) {
 	}
 }
 
-// updateScans stores the progress of a session's scans. A scan that lies above base was begun on an
-// island, where positions differ from the cluster's, so only its last topic and its end are stored.
+// updateScans stores the progress of a session's scans. One above base was begun on an island, where positions
+// differ, so only its last topic and its end count.
 func (m *Machine) updateScans(s *session, scans []entry.ScanProgress, base ident.Position) {
 	for _, progress := range scans {
 		sub := must(schema.GetSubscription(m.tables, s.client, progress.Pattern))

@@ -13,7 +13,6 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// subscribe adds or changes the subscriptions of one SUBSCRIBE, whose entry has the given version.
 func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Version) {
 	if len(op.Filters) > ruleset.SubscriptionsPerResume {
 		m.flagManySubscriptions(s)
@@ -71,15 +70,13 @@ func (m *Machine) startScan(sub *state.Subscription, filter entry.Filter, versio
 	return nil
 }
 
-// putSubscription stores a subscription whose scan may have changed. A replay clears
-// ManySubscriptions, because the next resume must then read the subscription.
+// putSubscription clears ManySubscriptions for a replay, because the next resume must then read the subscription.
 func (m *Machine) putSubscription(s *session, sub state.Subscription) {
 	s.ManySubscriptions = s.ManySubscriptions && !isInReplay(sub)
 	schema.PutSubscription(m.tables, s.client, sub)
 }
 
-// flagManySubscriptions sets ManySubscriptions on a small session that is about to become large. A session
-// that is large already gets the flag at its next resume, which has to read all its subscriptions anyway.
+// flagManySubscriptions flags a small session that is about to become large. A large one is flagged by its next resume.
 func (m *Machine) flagManySubscriptions(s *session) {
 	if s.ManySubscriptions || !m.supportsManySubscriptions() {
 		return

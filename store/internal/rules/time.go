@@ -11,10 +11,8 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// tick handles the timers that are due, earliest first and up to a limit.
-//
-// Apply reads no clock, so the leader turns time into commands. Every deadline is a timer in one
-// replicated table that is sorted by time, and the leader commits a tick when the first is due.
+// tick handles the timers that are due, earliest first and up to a limit. Apply reads no clock, so every deadline is a
+// timer in one replicated table, and the leader commits a tick when the first is due.
 func (m *Machine) tick() {
 	var due []schema.Timer
 	check(schema.ScanTimers(m.tables, m.due, func(t schema.Timer) bool {
@@ -49,8 +47,7 @@ func (m *Machine) tick() {
 	m.findDue()
 }
 
-// findDue sets m.due to the time of the first timer. It searches from the old value, so that it
-// does not step over the same deleted keys again.
+// findDue sets m.due. It searches from the old value, so as not to step over the same deleted keys again.
 func (m *Machine) findDue() {
 	from := m.due
 	m.due = 0
@@ -60,8 +57,7 @@ func (m *Machine) findDue() {
 	}))
 }
 
-// Due returns a time that is no later than the first timer, or zero if there is none. It is not
-// replicated: it only tells the leader when a tick is worth a commit.
+// Due tells the leader when a tick may be worth a commit. It is zero if there is no timer.
 func (m *Machine) Due() ident.RunTime { return m.due }
 
 // moveTimer moves a timer from t.Due to due. Zero means no timer, so it also creates and deletes timers.

@@ -11,8 +11,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// Trimming the log only changes a few numbers in Meta. The keys that this makes void stay on disk until
-// each node deletes them in its own time. Until then, apply, readers and the digest treat them as absent.
+// Trimming the log only changes a few numbers in Meta. The keys that this makes void stay on disk until each node
+// deletes them in its own time. Apply, readers and the digest treat them as absent.
 
 // GarbageTables are the tables whose keys can become void.
 var GarbageTables = []byte{tableIndex, tableRef, tableCutPoint, tableNewest, tableValue, tablePublishedWill}

@@ -44,8 +44,7 @@ func readGroup(r *wire.Reader) *state.Group {
 	return g
 }
 
-// PutGroup writes a group. Neighbouring lanes are mostly granted together, so the fields of a lane's grant are written
-// only if they differ from those of the lane before.
+// PutGroup writes a group. Neighbouring lanes mostly share a grant, so that is written only where it changes.
 func PutGroup(db Writer, pattern string, g *state.Group) {
 	b := wire.AppendFlags(make([]byte, 0, 8*len(g.Lanes)), g.Routing.Ordered, g.MemberForEveryLane)
 	b = wire.AppendUint(b, g.Routing.After)

@@ -9,10 +9,8 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// From rules level 2, a message is indexed under each level of its topic and under the number of its
-// levels, besides under the topic itself. The messages that match a wildcard filter are then among
-// those that are in the lists of all the levels that it spells out. A message is also indexed under
-// the lane that its topic has in an ordered group.
+// From rules level 2, a message is also indexed under each level of its topic, under its number of levels, and under
+// its lane in an ordered group. A wildcard filter then needs only the messages that are in the lists of all its levels.
 
 const (
 	// indexedLevels is how many of a topic's first levels have lists.
@@ -22,8 +20,7 @@ const (
 	levelBuckets = 1 << 14
 )
 
-// Level names one list of positions in the index. A list has the messages whose topics have a certain text at a certain
-// depth, a certain number of levels, or a certain lane.
+// Level names one such list of positions.
 type Level struct {
 	// depth is indexedLevels for the lists by number of levels, and indexedLevels+1 for the lists by lane.
 	depth  uint8
@@ -38,8 +35,8 @@ func (l Level) Topic() string {
 // LaneLevel returns the list of the messages that belong to lane in an ordered group.
 func LaneLevel(lane ident.Lane) Level { return Level{indexedLevels + 1, uint16(lane)} }
 
-// Levels yields the lists by text and by number of levels that a topic's messages are in. For a filter, it yields the
-// lists that every matching message is in.
+// Levels yields the lists that a topic's messages are in, but for its lane's. For a filter, it yields those that every
+// matching message is in.
 func Levels(name string) iter.Seq[Level] {
 	return func(yield func(Level) bool) {
 		depth := uint8(0)

@@ -10,8 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
 
-// AppendMessageHeader appends the start of a segment record, which holds what apply decided about the message. The
-// encoded entry follows it.
+// AppendMessageHeader appends the start of a segment record: what apply decided. The encoded entry follows it.
 func AppendMessageHeader(b []byte, m *state.Message) []byte {
 	b = wire.AppendFlags(b, m.Late, m.Superseded, m.Jumps != 0)
 	b = wire.AppendUint(b, m.Time)

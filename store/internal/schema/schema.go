@@ -1,5 +1,5 @@
 // Package schema defines what the store writes to disk: the keys and values in Pebble, and the body of a segment
-// record. Start with the list of tables in schema.go. Changing any of it needs a new format number.
+// record. Start with the list of tables below. Changing any of it needs a new format number.
 package schema
 
 import (
@@ -118,7 +118,6 @@ func decode[T any](key, value []byte, read func(*wire.Reader) T) (T, error) {
 // scanner is Reader.Scan or Reader.ScanBack.
 type scanner func(prefix, bound []byte, visit func(key, value []byte) bool) error
 
-// scan decodes the values that a scanner visits.
 func scan[T any](over scanner, prefix, bound []byte, read func(*wire.Reader) T, visit func(key []byte, v T) bool) error {
 	var damaged error
 	err := over(prefix, bound, func(key, value []byte) bool {
@@ -171,7 +170,6 @@ func suffixes(db Reader, prefix, from []byte, limit int) ([]string, error) {
 
 // Meta is the state that belongs to no topic, origin or session.
 type Meta struct {
-	// Rules is the current rules level.
 	Rules ident.RulesLevel
 	Head  state.Head
 	// Chain is a running hash of the checksums of all messages, so that the digest covers the log without reading it.

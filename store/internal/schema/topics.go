@@ -80,9 +80,8 @@ func ScanValues(db Reader, prefix, after string, visit func(topic string, v stat
 	return scanByName(db, tableValue, prefix, after, readValue, visit)
 }
 
-// PutRef records a late message of topic. The messages that are not late are already in version order, so a topic's
-// history is its index of positions merged with these refs. Refs are keys of their own, and so cost nothing to a reader
-// of the newest message.
+// PutRef records a late message. The others are in version order already, so a topic's history is its index merged with
+// its refs. Refs are keys of their own, and so cost nothing to a reader of the newest message.
 func PutRef(db Writer, topic string, ref state.Ref) {
 	db.Set(appendRef(ownerKey(tableRef, topic), ref), present)
 }
@@ -100,8 +99,7 @@ func ScanRefsBack(db Reader, topic string, version ident.Version, visit func(sta
 	return scanKeys(db.ScanBack, prefix, appendRef(slices.Clone(prefix), last), readRef, visit)
 }
 
-// Slot is a position in a topic's index, and whether its message was late.
-// Slots sort as their positions do.
+// Slot is a position in a topic's index, and whether its message was late. Slots sort as their positions do.
 type Slot uint64
 
 // SlotOf makes a Slot.

@@ -32,9 +32,8 @@ func GetWill(db Reader, client string) (*entry.Publish, error) {
 // DeleteWill reverses PutWill.
 func DeleteWill(db Writer, client string) { db.Delete(textKey(tableWill, client)) }
 
-// PublishedWill records a will that the cluster has published and that an island may publish too. By it, apply drops the
-// island's copy as a repeat, and readers that have had the island's copy skip the cluster's. It lasts as long as the
-// cluster's copy is in the log.
+// PublishedWill records a will that the cluster has published and that an island may publish too, so that apply and
+// readers can skip the second copy. It lasts as long as the cluster's copy is in the log.
 type PublishedWill struct {
 	// Position is the position of the cluster's copy.
 	Position ident.Position

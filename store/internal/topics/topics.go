@@ -1,9 +1,7 @@
-// Package topics buffers each topic's newest ref and its index of positions between flushes. A message costs a map lookup
-// and an append, and a flush writes one ref and one chunk for each topic that changed. The list of each schema.Level is
-// kept in the same way. Apply writes through Table.Add, and queries read an Index.
-//
-// Topics written since the flush before last are in memory. Any other topic costs apply a read of Pebble, which is why
-// quiet topics cost more than busy ones.
+// Package topics buffers each topic's newest ref and its index of positions between flushes, and likewise the list of
+// each schema.Level. A message costs a map lookup and an append, and a flush writes one ref and one chunk for each
+// topic that changed. A topic that was not written since the flush before last costs apply a read of Pebble.
+// Apply writes through Table.Add, and queries read an Index.
 package topics
 
 import (

@@ -1,6 +1,5 @@
-// Package unmatched caches, for each wildcard filter, the long ranges of topic names in which nothing matches. The first
-// reader of fleet/+/alarm must examine every name under fleet/, and later readers seek past the ranges that it has
-// recorded in the Cache. The cache changes no answer, and is not replicated.
+// Package unmatched caches, for each wildcard filter, the long ranges of topic names in which nothing matches, so that
+// only the first reader of fleet/+/alarm examines every name under fleet/. It changes no answer, and is not replicated.
 package unmatched
 
 import (
