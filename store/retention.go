@@ -37,19 +37,19 @@ func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Cut
 			return entry.CutPoint{}, nil
 		}
 		size := carry.LogSize(policy, v.Retention.Owed)
-		olderThan := func(m entry.CutPoint, age ident.CommitTime) bool {
-			return v.Skips.RunTime(m.Time)+ident.RunTime(age) <= v.Skips.RunTime(now)
+		olderThan := func(cut entry.CutPoint, age ident.CommitTime) bool {
+			return v.Skips.RunTime(cut.Time)+ident.RunTime(age) <= v.Skips.RunTime(now)
 		}
 		var next entry.CutPoint
-		err := visitCutPoints(v, floor, func(m entry.CutPoint) bool {
+		err := visitCutPoints(v, floor, func(cut entry.CutPoint) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
 			if next.Position == 0 {
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
 			}
-			if !olderThan(m, millis(minAge)) || left-min(left, spare) <= size && !olderThan(m, age) {
+			if !olderThan(cut, millis(minAge)) || left-min(left, spare) <= size && !olderThan(cut, age) {
 				return false
 			}
-			next = m
+			next = cut
 			return true
 		})
 		return next, err
@@ -63,8 +63,8 @@ func ageStep(policy state.Policy) time.Duration { return min(policy.Age/floorSte
 // visitCutPoints visits the places above after at which the log can be cut, including its end.
 func visitCutPoints(v *query.View, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	more := true
-	err := schema.ScanCutPoints(v.Tables, after, func(m entry.CutPoint) bool {
-		more = visit(m)
+	err := schema.ScanCutPoints(v.Tables, after, func(cut entry.CutPoint) bool {
+		more = visit(cut)
 		return more
 	})
 	if err == nil && more && after.Position < v.Head {
@@ -82,9 +82,9 @@ func (p planner) Excess(policy state.Policy) (ident.Position, error) {
 		if r.Trimmed == r.Floor || kept-min(kept, policy.Size/floorSteps) <= size {
 			return 0, nil
 		}
-		err := visitCutPoints(v, r.Trimmed, func(m entry.CutPoint) bool {
-			through = min(m.Position, r.Floor.Position)
-			return through < r.Floor.Position && r.Tail.Size-m.Size > size
+		err := visitCutPoints(v, r.Trimmed, func(cut entry.CutPoint) bool {
+			through = min(cut.Position, r.Floor.Position)
+			return through < r.Floor.Position && r.Tail.Size-cut.Size > size
 		})
 		return through, err
 	})
@@ -134,15 +134,15 @@ func (p planner) Sweep(terms SweepTerms) error {
 		r, through := v.Retention, v.Retention.Floor
 		enough := min(r.Trimmed.Position+limits.PlanMessages, cmp.Or(terms.Through, through.Position))
 		var inside []entry.CutPoint
-		err := visitCutPoints(v, r.Trimmed, func(m entry.CutPoint) bool {
+		err := visitCutPoints(v, r.Trimmed, func(cut entry.CutPoint) bool {
 			switch {
-			case m.Position >= through.Position:
-			case m.Position >= enough:
-				through = m
+			case cut.Position >= through.Position:
+			case cut.Position >= enough:
+				through = cut
 			default:
-				inside = append(inside, m)
+				inside = append(inside, cut)
 			}
-			return m.Position < through.Position
+			return cut.Position < through.Position
 		})
 		plan := carry.NewPlan(r, through, terms.Policy, terms.Shipped, p.views.Site, terms.Commit)
 		plan.CarryUpTo(terms.Room)

@@ -68,11 +68,11 @@ type StillConnected struct {
 
 func (*StillConnected) kind() kind { return kindStillConnected }
 
-func (a *StillConnected) append(b []byte) []byte {
-	return a.Will.append(wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, a.User), a.Expiry), a.WillDelay))
+func (s *StillConnected) append(b []byte) []byte {
+	return s.Will.append(wire.AppendUint(wire.AppendUint(wire.AppendBytes(b, s.User), s.Expiry), s.WillDelay))
 }
 
-func (a *StillConnected) read(r *wire.Reader) {
-	a.User, a.Expiry, a.WillDelay = r.Text(), wire.Uint[Expiry](r), wire.Uint[Expiry](r)
-	a.Will.read(r)
+func (s *StillConnected) read(r *wire.Reader) {
+	s.User, s.Expiry, s.WillDelay = r.Text(), wire.Uint[Expiry](r), wire.Uint[Expiry](r)
+	s.Will.read(r)
 }

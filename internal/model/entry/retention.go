@@ -19,10 +19,10 @@ type CutPoint struct {
 	Version ident.Version
 }
 
-// Append appends the encoding of m.
-func (m CutPoint) Append(b []byte) []byte {
-	b = wire.AppendUint(wire.AppendUint(b, m.Position), m.Time)
-	return wire.AppendUint(wire.AppendUint(b, m.Size), m.Version)
+// Append appends the encoding of c.
+func (c CutPoint) Append(b []byte) []byte {
+	b = wire.AppendUint(wire.AppendUint(b, c.Position), c.Time)
+	return wire.AppendUint(wire.AppendUint(b, c.Size), c.Version)
 }
 
 // ReadCutPoint reverses CutPoint.Append.
@@ -88,22 +88,22 @@ func readSweep(r *wire.Reader) Sweep {
 	}
 }
 
-func (c OwedMessages) append(b []byte) []byte {
-	b = wire.AppendBytes(wire.AppendFlags(b, c.Owner.IsGroup), c.Owner.Name)
-	return wire.AppendUint(wire.AppendUints(wire.AppendUint(b, c.Through), c.Keep), c.Lost)
+func (o OwedMessages) append(b []byte) []byte {
+	b = wire.AppendBytes(wire.AppendFlags(b, o.Owner.IsGroup), o.Owner.Name)
+	return wire.AppendUint(wire.AppendUints(wire.AppendUint(b, o.Through), o.Keep), o.Lost)
 }
 
 func readOwedMessages(r *wire.Reader) OwedMessages {
-	var c OwedMessages
-	r.Flags(&c.Owner.IsGroup)
-	c.Owner.Name, c.Through = r.Text(), wire.Uint[ident.Position](r)
-	c.Keep, c.Lost = wire.List(r, wire.Uint[ident.Position]), wire.Uint[uint64](r)
-	return c
+	var o OwedMessages
+	r.Flags(&o.Owner.IsGroup)
+	o.Owner.Name, o.Through = r.Text(), wire.Uint[ident.Position](r)
+	o.Keep, o.Lost = wire.List(r, wire.Uint[ident.Position]), wire.Uint[uint64](r)
+	return o
 }
 
 // LossReported says that the client has been told of this many lost messages, so they need not be reported again.
 type LossReported struct{ Lost uint64 }
 
 func (*LossReported) kind() kind               { return kindLossReported }
-func (t *LossReported) append(b []byte) []byte { return wire.AppendUint(b, t.Lost) }
-func (t *LossReported) read(r *wire.Reader)    { t.Lost = wire.Uint[uint64](r) }
+func (l *LossReported) append(b []byte) []byte { return wire.AppendUint(b, l.Lost) }
+func (l *LossReported) read(r *wire.Reader)    { l.Lost = wire.Uint[uint64](r) }

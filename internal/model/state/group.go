@@ -34,11 +34,11 @@ func (g *Group) Due() (due ident.RunTime) {
 
 // MinCursor returns the lowest cursor of the lanes.
 func (g *Group) MinCursor() ident.Position {
-	served := g.Lanes[0].Cursor
+	lowest := g.Lanes[0].Cursor
 	for i := range g.Lanes {
-		served = min(served, g.Lanes[i].Cursor)
+		lowest = min(lowest, g.Lanes[i].Cursor)
 	}
-	return served
+	return lowest
 }
 
 // Lane is one part of a group's backlog.

@@ -127,24 +127,24 @@ type layerIterator struct {
 	back      bool
 }
 
-func (w *layerIterator) next() (next item, found bool) {
+func (m *layerIterator) next() (next item, found bool) {
 	consider := func(it item) bool {
-		if it.key >= w.from && it.key < w.end && (!found || it.key != next.key && it.key < next.key != w.back) {
+		if it.key >= m.from && it.key < m.end && (!found || it.key != next.key && it.key < next.key != m.back) {
 			next, found = it, true
 		}
-		return w.back && it.key == w.end
+		return m.back && it.key == m.end
 	}
-	for _, l := range w.layers {
-		if w.back {
-			l.DescendLessOrEqual(item{key: w.end}, consider)
+	for _, l := range m.layers {
+		if m.back {
+			l.DescendLessOrEqual(item{key: m.end}, consider)
 		} else {
-			l.AscendGreaterOrEqual(item{key: w.from}, consider)
+			l.AscendGreaterOrEqual(item{key: m.from}, consider)
 		}
 	}
-	if w.back {
-		w.end = next.key
+	if m.back {
+		m.end = next.key
 	} else {
-		w.from = next.key + "\x00"
+		m.from = next.key + "\x00"
 	}
 	return next, found
 }

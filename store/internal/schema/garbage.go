@@ -40,8 +40,8 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 		v, err := decode(key, value, readValue)
 		return err == nil && isVoidTombstone(v, r), err
 	case tablePublishedWill:
-		t, err := decode(key, value, readPublishedWill)
-		return err == nil && t.isVoid(r), err
+		w, err := decode(key, value, readPublishedWill)
+		return err == nil && w.isVoid(r), err
 	}
 	return false, nil
 }

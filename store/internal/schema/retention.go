@@ -41,18 +41,18 @@ func cutPointKey(t ident.CommitTime, p ident.Position) []byte {
 }
 
 // PutCutPoint writes a cut point.
-func PutCutPoint(db Writer, m entry.CutPoint) { db.Set(cutPointKey(m.Time, m.Position), m.Append(nil)) }
+func PutCutPoint(db Writer, c entry.CutPoint) { db.Set(cutPointKey(c.Time, c.Position), c.Append(nil)) }
 
 // ScanCutPoints visits the cut points above after, in order.
 func ScanCutPoints(db Reader, after entry.CutPoint, visit func(entry.CutPoint) bool) error {
 	return scan(db.Scan, []byte{tableCutPoint}, cutPointKey(after.Time, after.Position+1), entry.ReadCutPoint,
-		func(_ []byte, m entry.CutPoint) bool { return visit(m) })
+		func(_ []byte, c entry.CutPoint) bool { return visit(c) })
 }
 
 // CutPointBefore returns the last cut point whose time is before t, or zero.
 func CutPointBefore(db Reader, t ident.CommitTime) (last entry.CutPoint, err error) {
-	err = scan(db.ScanBack, []byte{tableCutPoint}, cutPointKey(t, 0), entry.ReadCutPoint, func(_ []byte, m entry.CutPoint) bool {
-		last = m
+	err = scan(db.ScanBack, []byte{tableCutPoint}, cutPointKey(t, 0), entry.ReadCutPoint, func(_ []byte, c entry.CutPoint) bool {
+		last = c
 		return false
 	})
 	return last, err

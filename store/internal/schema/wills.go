@@ -41,7 +41,7 @@ type PublishedWill struct {
 	IslandVersion ident.Version
 }
 
-func (t PublishedWill) isVoid(r *state.Retention) bool { return t.Position <= r.Trimmed.Position }
+func (w PublishedWill) isVoid(r *state.Retention) bool { return w.Position <= r.Trimmed.Position }
 
 func publishedWillKey(of ident.Epoch) []byte {
 	return entry.AppendEpoch([]byte{tablePublishedWill}, of)
@@ -53,14 +53,14 @@ func readPublishedWill(r *wire.Reader) PublishedWill {
 
 // GetPublishedWill reads the record of a connection's published will, which is zero if there is none.
 func GetPublishedWill(db Reader, r *state.Retention, of ident.Epoch) (PublishedWill, error) {
-	t, err := get(db, publishedWillKey(of), readPublishedWill)
-	if t.isVoid(r) {
+	w, err := get(db, publishedWillKey(of), readPublishedWill)
+	if w.isVoid(r) {
 		return PublishedWill{}, err
 	}
-	return t, err
+	return w, err
 }
 
 // PutPublishedWill writes the record of a connection's published will.
-func PutPublishedWill(db Writer, of ident.Epoch, t PublishedWill) {
-	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, t.Position), t.IslandVersion))
+func PutPublishedWill(db Writer, of ident.Epoch, w PublishedWill) {
+	db.Set(publishedWillKey(of), wire.AppendUint(wire.AppendUint(nil, w.Position), w.IslandVersion))
 }

@@ -61,53 +61,53 @@ func (t *Table) IndexLevels(next ident.Position) error {
 
 // Newest returns a topic's stored record of its newest message, even if retention has made that void.
 func (t *Table) Newest(topic string) (schema.Newest, error) {
-	if c := t.active[topic]; c != nil {
-		return c.newest, nil
+	if list := t.active[topic]; list != nil {
+		return list.newest, nil
 	}
-	if c := t.previous[topic]; c != nil {
-		return c.newest, nil
+	if list := t.previous[topic]; list != nil {
+		return list.newest, nil
 	}
 	return schema.GetNewest(t.db, topic)
 }
 
 // Add indexes a message. It reports whether the message is late, and the position of the topic's previous one.
 func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error) {
-	c := t.active[topic]
-	if c == nil {
+	list := t.active[topic]
+	if list == nil {
 		newest, err := t.Newest(topic)
 		if err != nil {
 			return false, 0, err
 		}
-		c = t.newList(topic)
-		c.newest = newest
+		list = t.newList(topic)
+		list.newest = newest
 	}
-	c.newest = c.newest.UnlessVoid(r)
-	late, previous = ref.Stamp.Compare(c.newest.Stamp) < 0, c.newest.Last
-	c.newest.Last = ref.Position
+	list.newest = list.newest.UnlessVoid(r)
+	late, previous = ref.Stamp.Compare(list.newest.Stamp) < 0, list.newest.Last
+	list.newest.Last = ref.Position
 	if !late {
-		c.newest.Ref = ref
+		list.newest.Ref = ref
 	}
 	if previous == 0 { // A new topic is written at once, so that a scan of the topics finds it.
-		t.db.Set(schema.NewestItem(topic, c.newest))
+		t.db.Set(schema.NewestItem(topic, list.newest))
 		t.Unmatched.Add(topic, ref.Position)
 	}
-	if t.hasLevels && c.levels == nil {
-		c.levels = t.levelsOf(topic)
+	if t.hasLevels && list.levels == nil {
+		list.levels = t.levelsOf(topic)
 	}
 	slot := schema.SlotOf(ref.Position, late)
-	c.slots = append(c.slots, slot)
-	for _, level := range c.levels {
+	list.slots = append(list.slots, slot)
+	for _, level := range list.levels {
 		level.slots = append(level.slots, slot)
 	}
-	t.bytes += 8 * (1 + len(c.levels))
+	t.bytes += 8 * (1 + len(list.levels))
 	return late, previous, nil
 }
 
 func (t *Table) newList(topic string) *pendingList {
-	c := new(pendingList)
-	t.active[topic] = c
+	list := new(pendingList)
+	t.active[topic] = list
 	t.bytes += 104 + len(topic)
-	return c
+	return list
 }
 
 func (t *Table) levelsOf(topic string) []*pendingList {
@@ -120,12 +120,12 @@ func (t *Table) levelsOf(topic string) []*pendingList {
 }
 
 func (t *Table) level(level schema.Level) *pendingList {
-	c := t.levels[level]
-	if c == nil {
-		c = t.newList(level.Topic())
-		t.levels[level] = c
+	list := t.levels[level]
+	if list == nil {
+		list = t.newList(level.Topic())
+		t.levels[level] = list
 	}
-	return c
+	return list
 }
 
 // Unflushed estimates the memory of the changes since the last Freeze.
@@ -138,11 +138,11 @@ func (t *Table) Freeze() func(set func(key, value []byte)) {
 	t.previous, t.active, t.bytes = frozen, map[string]*pendingList{}, 0
 	clear(t.levels)
 	return func(set func(key, value []byte)) {
-		for topic, c := range frozen {
-			if c.newest.Last != 0 { // A level has no record.
-				set(schema.NewestItem(topic, c.newest))
+		for topic, list := range frozen {
+			if list.newest.Last != 0 { // A level has no record.
+				set(schema.NewestItem(topic, list.newest))
 			}
-			for chunk := range slices.Chunk(c.slots, chunkSlots) {
+			for chunk := range slices.Chunk(list.slots, chunkSlots) {
 				set(schema.ChunkItem(topic, chunk))
 			}
 		}
@@ -160,9 +160,9 @@ type Index struct {
 // Index returns the topic's index, to be read with a view of the same moment.
 func (t *Table) Index(topic string) Index {
 	index := Index{topic: topic}
-	for i, changes := range [...]map[string]*pendingList{t.previous, t.active} {
-		if c := changes[topic]; c != nil {
-			index.recent[i], index.newest = c.slots, c.newest.Position
+	for i, lists := range [...]map[string]*pendingList{t.previous, t.active} {
+		if list := lists[topic]; list != nil {
+			index.recent[i], index.newest = list.slots, list.newest.Position
 		}
 	}
 	return index
