@@ -100,3 +100,9 @@ func (s *Store) Record(topic string) (Record, error) {
 		return record, err
 	})
 }
+
+// HoldFlushing takes the lock of a flush that waits for space, and returns the function that releases it.
+func (s *Store) HoldFlushing() (release func()) {
+	s.flushing.Lock()
+	return s.flushing.Unlock
+}

@@ -34,7 +34,7 @@ func (s *Store) Verify(ctx context.Context) error {
 	unregister := context.AfterFunc(s.running, cancel)
 	defer unregister()
 	p := wake.NewPacer(working, verifyWork, verifyRestRatio)
-	err := s.verifyTables(working, p.Pause)
+	err := s.verifyTables(working, p)
 	if err == nil {
 		err = s.verifyLog(working, p.Pause)
 	}
@@ -48,7 +48,7 @@ func (s *Store) Verify(ctx context.Context) error {
 }
 
 // verifyTables reads a checkpoint, because Pebble's compactions cannot delete its hard links.
-func (s *Store) verifyTables(ctx context.Context, pause func() error) (err error) {
+func (s *Store) verifyTables(ctx context.Context, pacer *wake.Pacer) (err error) {
 	root, original := s.newScratchPath(), s.path(currentDir, tablesDir)
 	defer func() { err = errors.Join(err, s.fs.RemoveAll(root)) }()
 	done, err := s.tryCheckpoint(root)
@@ -56,6 +56,7 @@ func (s *Store) verifyTables(ctx context.Context, pause func() error) (err error
 		if !wake.Sleep(ctx, verifyWork) {
 			return ctx.Err()
 		}
+		pacer.Resume()
 	}
 	if err != nil {
 		return err
@@ -66,7 +67,7 @@ func (s *Store) verifyTables(ctx context.Context, pause func() error) (err error
 	names, err := s.fs.List(root)
 	for _, name := range names {
 		path := s.fs.PathJoin(root, name)
-		if err := kv.CheckFile(ctx, disk.Uncached(s.fs, pause), path); err != nil {
+		if err := kv.CheckFile(ctx, disk.Uncached(s.fs, pacer.Pause), path); err != nil {
 			return replacePath(err, root, original)
 		}
 		if err := s.fs.Remove(path); err != nil {

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -219,6 +221,19 @@ func TestVerifyBesideCommitsTrimsAndInstallsFindsNothing(t *testing.T) {
 		t.Errorf("with its context ended, Verify gave %v", err)
 	}
 	check(t, errors.Join(running.Trouble(), l.close()))
+}
+
+func TestVerifyDoesNotRestForTheTimeThatItWaitedForAFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const flushTakes = 4 * time.Second
+		f, began := fresh(t), time.Now()
+		f.commit(workload()[0])
+		time.AfterFunc(flushTakes, f.HoldFlushing())
+		check(t, f.Verify(t.Context()))
+		if took := time.Since(began); took < flushTakes || took > flushTakes+time.Second {
+			t.Errorf("Verify took %v beside a flush of %v", took, flushTakes)
+		}
+	})
 }
 
 func TestReadErrorIsNoDamage(t *testing.T) {
