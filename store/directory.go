@@ -81,8 +81,7 @@ func (d directory) Room() Room {
 	return Room{Free: int64(min(usage.AvailBytes, math.MaxInt64)), Spare: int64(fsutil.ReservedBytes(usage))}
 }
 
-// DiskBytes estimates how much removing the store and its fork would free. A fork shares the
-// store's files by hard links, so only the larger of the two counts.
+// DiskBytes estimates how much removing the store and its fork would free. They share files, so only the larger counts.
 func (d directory) DiskBytes() int64 {
 	return max(fsutil.TreeSize(d.fs, d.path(currentDir)), fsutil.TreeSize(d.fs, d.path(scratchDir)))
 }

@@ -32,7 +32,7 @@ type engine struct {
 	directory
 	options
 
-	// commitClock and steadyClock run on from the last commit's times, whatever the wall clock does.
+	// commitClock and steadyClock run on from the last commit's times.
 	commitClock, steadyClock *ident.CommitClock
 	// originNames and sites are caches by incarnation, so that a delivery need not take mu.
 	originNames, sites  sync.Map
@@ -92,7 +92,7 @@ func openEngine(dir directory, o options) (_ *engine, err error) {
 	return e, nil
 }
 
-// openCurrent opens the replica in currentDir. If there is a nextDir, that first takes its place.
+// openCurrent opens the replica in currentDir, after any nextDir has taken its place.
 func (e *engine) openCurrent() (*replica, error) {
 	hasNext, err := e.exists(nextDir)
 	if hasNext {
@@ -231,7 +231,6 @@ func (e *engine) OpenView(topicNames []string) (*query.View, error) {
 	return v, nil
 }
 
-// locked calls use with the replica, under mu.
 func (e *engine) locked(use func(*replica)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

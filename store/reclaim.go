@@ -99,7 +99,7 @@ func (c *reclaimer) collect(ctx context.Context, r state.Retention) (wasted time
 	return wasted, err
 }
 
-// findGarbage examines collectKeys keys, starting at from. next is the key to go on from, or nil at the end of the table.
+// findGarbage examines collectKeys keys, starting at from. next is where to go on, or nil at the end of the table.
 func findGarbage(v *query.View, from []byte, r *state.Retention) (garbage [][]byte, next []byte, _ error) {
 	seen, damaged := 0, error(nil)
 	err := v.Tables.Scan(from[:1], from, func(key, value []byte) bool {

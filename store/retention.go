@@ -28,8 +28,7 @@ const (
 // planner works out, on the leader, the commands that drop old messages. internal/rules/retention.go describes the steps.
 type planner struct{ views query.Store }
 
-// NextFloor returns where policy wants the floor at the commit time now, or zero if the floor may stay. The floor moves
-// only once the log exceeds its age or size by a step, and then as far as the policy asks.
+// NextFloor returns where policy wants the floor at the commit time now, or zero until the log exceeds it by a step.
 func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.CutPoint, error) {
 	return query.Read(p.views, func(v *query.View) (entry.CutPoint, error) {
 		floor, tail := v.Retention.Floor, v.Retention.Tail
@@ -116,8 +115,7 @@ type SweepTerms struct {
 	Lossless bool
 	// Room lifts the quotas while the total carried over for sessions and groups is below it.
 	Room entry.Size
-	// GiveUp counts an unreadable message as lost to everyone who may have been owed it. Without it, the sweep fails with
-	// a *state.UnreadableError.
+	// GiveUp counts an unreadable message as lost, where the sweep would otherwise fail with a *state.UnreadableError.
 	GiveUp bool
 	// Commit commits a command, and returns once this store has applied it.
 	Commit func(entry.Command) error

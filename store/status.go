@@ -7,7 +7,6 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// fromMachine returns what get reads from the state machine's memory, under mu.
 func fromMachine[T any](e *engine, get func(*rules.Machine) T) T {
 	e.mu.Lock()
 	defer e.mu.Unlock()

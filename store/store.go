@@ -72,8 +72,8 @@ func open(dir directory, o options) (*Store, error) {
 	return s, nil
 }
 
-// Reads returns the scheduler that shares processor time among clients' reads of this store and of
-// its fork. Whoever reads a page for a client takes a turn first. A lookup of one key needs none.
+// Reads returns the scheduler for clients' reads of this store and of its fork. Whoever reads a page for a client
+// takes a turn first. A lookup of one key needs none.
 func (s *Store) Reads() *fair.Scheduler { return s.reads }
 
 // Close flushes the store and closes it. It does not wait for space.

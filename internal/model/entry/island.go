@@ -24,8 +24,7 @@ type ServedAhead struct {
 	BelowQoS2Through ident.Position
 	// Unpositioned lists the island's deliveries that the client has not acknowledged.
 	Unpositioned []Unpositioned
-	// Until is a position above which no message was served, so the session forgets all this once its cursor is there.
-	// Apply sets it when it applies an island's progress.
+	// Until is set by apply. No message above it was served, so the session forgets all this once its cursor is there.
 	Until ident.Position
 }
 

@@ -42,8 +42,8 @@ func (f Floor) Append(b []byte) []byte { return f.To.Append(wire.AppendUint(b, k
 // SweepID is the random identifier of one Sweep.
 type SweepID uint64
 
-// Sweep carries over messages from below the floor that are still needed: apply copies them out of the log. The leader
-// commits its plan for a part of the log as a series of sweeps, and the last one trims that part.
+// Sweep copies out of the log the messages below the floor that are still needed. The leader commits its plan for a
+// part of the log as a series of sweeps, and the last one trims that part.
 type Sweep struct {
 	// Apply ignores the sweep unless Follows is the ID of the last one that it applied. So a plan's sweeps apply in
 	// order or not at all, and those of a deposed leader do nothing.

@@ -29,8 +29,7 @@ func (*Evict) kind() kind               { return kindEvict }
 func (e *Evict) append(b []byte) []byte { return AppendEpoch(b, e.Holder) }
 func (e *Evict) read(r *wire.Reader)    { e.Holder = ReadEpoch(r) }
 
-// Connect gives the client's session to the entry's connection. If the client is refused or has gone by the time that
-// it is applied, a Disconnect with Withdrawn follows.
+// Connect gives the client's session to the entry's connection.
 type Connect struct {
 	// Previous is the session's epoch as the origin last saw it. The connect applies only if that is still current.
 	Previous ident.Epoch
@@ -258,8 +257,8 @@ func ReadDisconnectReason(r *wire.Reader) DisconnectReason {
 	return d
 }
 
-// DropWill discards the will of the connection Of, unless the client has connected again since. Any node may append it
-// when its ACL denies that will. It needs rules level 2.
+// DropWill discards the will of the connection Of, if that is still the session's latest. Any node whose ACL denies that
+// will may append it. It needs rules level 2.
 type DropWill struct{ Of ident.Epoch }
 
 func (*DropWill) kind() kind               { return kindDropWill }

@@ -55,8 +55,7 @@ func (c *Clock) Observe(v Version) {
 	}
 }
 
-// driftLimit is how far a CommitClock may be ahead of a commit that it observes before it is set back. A smaller lead
-// is taken for the time that the commit needed to get here.
+// driftLimit is the lead over an observed commit that a CommitClock takes for that commit's travel time.
 const driftLimit = 250 * time.Millisecond
 
 // CommitClock estimates the commit time between commits, by the monotonic clock. Only one goroutine may call Observe.

@@ -1,5 +1,5 @@
-// Package ident defines the identifiers, counters and clocks that every layer shares. Each has a type of its own, so
-// that they cannot be mixed up. Start with Position, Origin and Epoch here, and Version in clock.go.
+// Package ident defines the identifiers, counters and clocks that every layer shares, each as a type of its own.
+// Start with Position, Origin and Epoch here, and Version in clock.go.
 package ident
 
 import (
@@ -50,12 +50,10 @@ func (t CommitTime) Time() time.Time { return time.UnixMilli(int64(t)).UTC() }
 // it, so they age while the cluster is down, but not when a clock jumps.
 type SteadyTime uint64
 
-// RunTime is the commit time minus jumps and downtime. The deadlines of sessions, wills, producers and lanes go by it,
-// and so does the age of history.
+// RunTime is the commit time minus jumps and downtime. Every timer goes by it, and so does the age of history.
 type RunTime uint64
 
-// RulesLevel numbers the rules by which commits are applied. It is part of the replicated state,
-// starts at 1, and rises once every member supports a higher one.
+// RulesLevel numbers the rules by which commits are applied. Package ruleset lists the levels.
 type RulesLevel uint32
 
 // Generation is the random name of one cluster's history, or zero before it has one. A restore or recovery draws anew.
@@ -125,8 +123,7 @@ func (s Stamp) Compare(other Stamp) int {
 	return cmp.Or(cmp.Compare(s.Version, other.Version), cmp.Compare(s.Origin, other.Origin))
 }
 
-// Epoch names one connection of a session. Its Origin is the run of the node that has the connection. Each epoch of a
-// session is above the one before. Zero means none.
+// Epoch names one connection of a session, and the origin that has it. A session's epochs rise. Zero means none.
 type Epoch Stamp
 
 // Before reports whether e is older than other.

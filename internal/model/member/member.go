@@ -56,7 +56,7 @@ type Member struct {
 	Alive bool
 }
 
-// Report is what a member tells its peers about its own state.
+// Report is what a member tells its peers about itself.
 type Report struct {
 	// Problem says why the member is not ready, and is empty if it is.
 	Problem     string         `json:"problem,omitempty"`
@@ -105,17 +105,15 @@ type Status struct {
 	Unshipped  Unshipped
 	// LogBytes is the size of this node's origin logs on disk. LostEntries counts its entries that are recorded as lost.
 	LogBytes, LostEntries uint64
-	// Damage describes damage that the node has found in its store, and runs on with because it is the only voter.
+	// Damage describes damage to the store that the node runs on with, because it is the only voter.
 	Damage string
 	// SnapshotsInstalled counts the snapshots that the node has installed since it started.
 	SnapshotsInstalled uint64
 	// ClockOffset is how far this node's clock is ahead of the cluster's time, or zero while they agree.
 	ClockOffset time.Duration
-	// HoldingTombstones names the members that may still ship a write that is older than the start of the log.
-	// Tombstones are kept until there are none.
+	// HoldingTombstones names the members that keep tombstones alive, since they may still ship an older write.
 	HoldingTombstones []string
-	// Rules is the cluster's rules level. HoldingRules names the members that keep it from rising, because they run an
-	// older release or do not answer.
+	// Rules is the cluster's rules level. HoldingRules names the old or silent members that keep it from rising.
 	Rules        ident.RulesLevel
 	HoldingRules []string
 }

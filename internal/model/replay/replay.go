@@ -1,5 +1,4 @@
-// Package replay parses the options of a replay, which are the same over MQTT and HTTP (Options.Parse), and decides
-// where the replay begins (Begin).
+// Package replay parses a replay's options, which are the same over MQTT and HTTP, and decides where it begins.
 package replay
 
 import (

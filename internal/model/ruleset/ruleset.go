@@ -15,7 +15,7 @@ const (
 
 // These limits apply from level 1.
 const (
-	// HeldEntries and HeldBytes bound one origin's gap buffer, where entries wait that have arrived ahead of a gap.
+	// HeldEntries and HeldBytes bound one origin's gap buffer.
 	HeldEntries = 65536
 	HeldBytes   = 32 << 20
 	// Lanes is how many parts a shared group's backlog has, and so how many members can be busy at once.
@@ -51,8 +51,7 @@ const (
 	// session may still delete SubscriptionDeletesPerSession, and leaves the rest to ticks.
 	SubscriptionDeletesPerCommit  = 8192
 	SubscriptionDeletesPerSession = 16
-	// SubscriptionsPerResume is the most subscriptions that apply reads for a session that resumes.
-	// The connection of a larger session reads them itself.
+	// SubscriptionsPerResume is the most that apply reads at a resume. A larger session's connection reads them itself.
 	SubscriptionsPerResume = 1024
 	// LastMemberSeconds is how much longer the session of a group's last unnamed member is kept each time it is due.
 	LastMemberSeconds = 7 * 24 * 60 * 60

@@ -18,8 +18,7 @@ type Applied struct {
 // Event is something that a commit did: a *Message, Fenced, Written, Sealed, Dropped, WillDue or SessionEvent.
 type Event interface{ event() }
 
-// Fenced reports an entry that had no effect, because its connection was superseded or because it was lost in its
-// origin log. The entry must not be acknowledged.
+// Fenced reports an entry that must not be acknowledged, because its connection was superseded or the entry was lost.
 type Fenced struct {
 	Origin ident.Incarnation
 	Seq    ident.Seq

@@ -93,8 +93,7 @@ func (g *Group) Summary(pattern string) GroupSummary {
 type GroupInspection struct {
 	*Group
 	Members []Member
-	// Owed counts the QoS 1 and QoS 2 messages that wait above each lane's cursor. OwedMore means that counting stopped
-	// before the end of the log.
+	// Owed and OwedMore are as in an Inspection, for each lane.
 	Owed     [ruleset.Lanes]uint64
 	OwedMore bool
 }

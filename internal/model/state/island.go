@@ -21,8 +21,7 @@ func (sites SiteLookup) WasServed(m *Message, s token.ServedByIsland) bool {
 	return s.Site != 0 && m.Stamp.Version <= s.Through && !m.AwaitsQuorum && sites(m.Stamp.Origin) == s.Site
 }
 
-// WillDue is an event of a fork. It asks the node to log a will as a publish of its own, so that the will has the same
-// version in the fork and in the cluster.
+// WillDue asks an island to log a will as its own publish, so that the fork and the cluster give it the same version.
 type WillDue struct {
 	Client string
 	Will   *entry.Publish

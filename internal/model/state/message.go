@@ -61,8 +61,7 @@ func (m *Message) Remaining(now ident.SteadyTime) entry.Expiry {
 	return m.Expiry - entry.Expiry(m.Age(now)/time.Second)
 }
 
-// Detach copies m, so that keeping it does not keep its whole batch in memory. A payload that is larger than a batch is
-// not copied, because it keeps little else in memory.
+// Detach copies m, so that it does not keep its whole batch in memory. A payload larger than a batch is not copied.
 func (m *Message) Detach() *Message {
 	detached := *m
 	detached.Properties = bytes.Clone(m.Properties)

@@ -51,23 +51,20 @@ type Retention struct {
 	// below every delayed will, and a joining node applies the log before it writes. Tombstones, and records without a
 	// value, are kept until it passes them, so that they outlast any older write that may still arrive.
 	Horizon ident.Version
-	// Owed is the size of what is carried over for sessions and groups, and Values that of the carried-over retained
-	// values.
+	// Owed is the size of what is carried over for sessions and groups, and Values that of the retained values.
 	Owed, Values entry.Size
 	// Lost counts the owed messages that were dropped, once for each owner.
 	Lost uint64
 }
 
-// IsVoid reports whether a topic's record or tombstone counts as absent, because its last position is trimmed and
-// its version is not above the horizon. Each node deletes it in its own time.
+// IsVoid reports whether a topic's record or tombstone with this last position and version counts as absent.
 func (r *Retention) IsVoid(last ident.Position, version ident.Version) bool {
 	return last <= r.Trimmed.Position && version <= r.Horizon
 }
 
 // CarriedOver sums up the messages that retention has kept or dropped for one session or group.
 type CarriedOver struct {
-	// Through is the position up to which sweeps have dealt with this owner, so that a plan that starts again counts no
-	// loss twice.
+	// Through is how far sweeps have dealt with this owner, so that a plan that starts again counts no loss twice.
 	Through ident.Position
 	// Count and Size measure the messages that are carried over for the owner.
 	Count uint64

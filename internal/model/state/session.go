@@ -79,8 +79,7 @@ type Subscription struct {
 	Rebased bool
 }
 
-// Producer is a numbered producer: a client that numbers its publishes, so that apply can skip those that it sends
-// twice. Its Epoch is zero if the cluster knows no producer of that name.
+// Producer is a client that numbers its publishes, so that apply can skip repeats. Its Epoch is zero if it is unknown.
 type Producer struct {
 	// Client, Epoch and Instance are those of its latest connection.
 	Client    string

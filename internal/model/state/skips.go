@@ -39,8 +39,7 @@ func (s Skip) runTime() ident.RunTime {
 	return ident.RunTime(uint64(s.To) - s.Total.Jumps - s.Total.Downtime)
 }
 
-// Skips is the cluster's latest skips, oldest first. It converts between commit time and run time.
-// A Skips is never changed, so goroutines share it.
+// Skips is the cluster's latest skips, oldest first. It never changes, so goroutines share it.
 type Skips []Skip
 
 // Total adds up all skips so far, including those that are forgotten.

@@ -30,8 +30,7 @@ type LogPage struct {
 type LivePage struct {
 	After ident.Position
 	LogPage
-	// Unmatched is a span below After in which no message matched. With it, a reader that was idle need not ask the
-	// store for a part of the log that retention may have dropped long ago.
+	// Unmatched is a span below After without a match. It saves an idle reader from asking for a trimmed part of the log.
 	Unmatched Span
 }
 

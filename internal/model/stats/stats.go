@@ -26,7 +26,7 @@ type Clients struct {
 	// UnansweredWaits counts the times that reading waited for a client's earlier packets to be answered.
 	UnansweredWaits meter.Counter
 
-	// Subscriptions and Shared are the numbers of ordinary and shared subscriptions of the connected clients.
+	// Subscriptions and Shared count the ordinary and the shared subscriptions of the connected clients.
 	Subscriptions, Shared meter.Gauge
 	RefusedFilters        meter.Counter
 
@@ -100,8 +100,7 @@ type Replication struct {
 
 // Origin is what a node's origin logs count.
 type Origin struct {
-	// Ack is the time from taking an entry until it may be acknowledged, and Commit until it is applied here. Both are
-	// measured for the oldest entry of each batch.
+	// Ack and Commit are how long each batch's oldest entry took until it could be acknowledged, and was applied here.
 	Ack, Commit meter.Latency
 	// Sync is the duration of each write and fsync of an origin log.
 	Sync meter.Latency

@@ -6,8 +6,7 @@ import (
 	"strings"
 )
 
-// Index maps filters to values, and finds the filters that match a name. The cost of that depends only on the name's
-// depth and on the filters that match it so far. The zero Index is empty.
+// Index maps filters to values, and finds those that match a name without trying the others. The zero Index is empty.
 type Index[V any] struct {
 	values    map[string]V
 	wildcards branch[V]

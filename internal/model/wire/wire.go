@@ -1,5 +1,4 @@
-// Package wire has the primitives of BraidMQ's binary formats: varints, big-endian words and length-prefixed bytes.
-// Each Append function has a counterpart that takes a Reader.
+// Package wire has the primitives of BraidMQ's binary formats. Each Append function has a counterpart with a Reader.
 package wire
 
 import (

@@ -181,7 +181,7 @@ func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
 	return errors.Join(readSummed(target, r, f.Size), target.Sync(), target.Close())
 }
 
-// writeSummed copies size bytes from r to the stream w, and then writes their checksum.
+// writeSummed copies size bytes, and then writes their checksum.
 func writeSummed(w io.Writer, r io.Reader, size int64) error {
 	hash := crc32.New(wire.Castagnoli)
 	if _, err := io.CopyN(io.MultiWriter(hash, w), r, size); err != nil {
@@ -190,7 +190,7 @@ func writeSummed(w io.Writer, r io.Reader, size int64) error {
 	return binary.Write(w, binary.BigEndian, hash.Sum32())
 }
 
-// readSummed copies size bytes from the stream r to w, and verifies the checksum that follows them.
+// readSummed copies size bytes, and verifies the checksum that follows them.
 func readSummed(w io.Writer, r io.Reader, size int64) error {
 	hash := crc32.New(wire.Castagnoli)
 	var want uint32

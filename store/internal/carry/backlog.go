@@ -131,7 +131,6 @@ func (b *backlog) take(accept func(*message) bool) *message {
 	return nil
 }
 
-// takeOldest removes the oldest message, if there is one.
 func (b *backlog) takeOldest() *message { return b.take(func(*message) bool { return true }) }
 
 // runs has the remaining messages of each class, as a heap that is ordered by their first position.

@@ -243,7 +243,6 @@ func (p *Plan) planOwner(a account, inflight []ident.Position, owed *backlog, af
 	return p.addToSweep(schema.HoldSize(a.owner))
 }
 
-// keep adds a message to what the next sweep carries over for an owner.
 func (p *Plan) keep(a *account, m *message, through ident.Position) error {
 	next := p.owedTo(a.owner)
 	next.Keep, next.Through = append(next.Keep, m.position), max(next.Through, through)

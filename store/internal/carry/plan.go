@@ -152,7 +152,7 @@ func (p *Plan) Read(m *state.Message, isValue bool, now ident.SteadyTime) error 
 	return p.addToSweep(schema.CarriedSize(m))
 }
 
-// Unreadable is called instead of Read for a message that is damaged.
+// Unreadable takes the place of Read for a damaged message.
 func (p *Plan) Unreadable(position ident.Position) { p.unreadable = append(p.unreadable, position) }
 
 // OwesAny reports whether any message may be owed. If not, the caller can skip PlanSession and PlanGroup.

@@ -86,8 +86,7 @@ func (h *Health) Note(err error) error {
 	return err
 }
 
-// ReadFailed is Note for the error of a read. If the store has failed meanwhile, it returns that
-// failure instead: the files then lack what could not be written, which is not damage.
+// ReadFailed is Note for a read. It prefers the store's failure, since files that lack later writes are not damaged.
 func (h *Health) ReadFailed(err error) error {
 	if failure := h.Failure(); err != nil && failure != nil {
 		return failure

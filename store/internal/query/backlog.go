@@ -84,7 +84,6 @@ func (r Reader) scanLog(wanted *topic.Index[struct{}], after, through ident.Posi
 	return page, nil
 }
 
-// readMatching reads the candidates that a search has found, and keeps those that match.
 func (r Reader) readMatching(wanted *topic.Index[struct{}], found *search, deadline time.Time) (state.LogPage, error) {
 	page, err := Read(r.Store, func(v *View) (state.LogPage, error) {
 		if err := v.CheckRange(found.after, found.through); err != nil {

@@ -123,7 +123,6 @@ func (h history) lateRefs(t token.Token, s indexPage, before *state.Ref, limit i
 	return refs, err
 }
 
-// sortedRefs reads the messages at positions, and returns their refs in version order.
 func (h history) sortedRefs(positions []ident.Position) (refs []state.Ref, _ error) {
 	for _, p := range positions {
 		m, err := h.Message(p)

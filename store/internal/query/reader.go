@@ -106,7 +106,6 @@ func (s *pageSpace) isFull() bool { return s.messages <= 0 || s.bytes <= 0 }
 
 func (s *pageSpace) take(m *state.Message) { s.messages, s.bytes = s.messages-1, s.bytes-m.Size() }
 
-// mustEndPage reports whether the page has used up its time or its rewinds.
 func (v *View) mustEndPage() bool {
 	return v.rewindSpace.isFull() || !v.deadline.IsZero() && time.Now().After(v.deadline)
 }

@@ -104,7 +104,7 @@ func (r *replayer) byVersion() error {
 	})
 }
 
-// addHistory adds the next messages of one topic in version order, and reports whether they were the last.
+// addHistory adds the next messages of one topic, and reports whether they were the last.
 func (r *replayer) addHistory(h history) (done bool, err error) {
 	t := r.page.Next.Token
 	slots, err := h.readIndex(t, r.space.messages)
@@ -172,7 +172,6 @@ func (r *replayer) addTopic(h history) (done bool, err error) {
 	return r.addHistory(h)
 }
 
-// nextTopics lists the next topics of a scan that goes by topic.
 func (r *replayer) nextTopics() (topicList, error) {
 	scan := &r.page.Next
 	t := &scan.Token

@@ -101,8 +101,8 @@ const (
 	listedValueBytes = 4 * limits.MiB
 )
 
-// ListTopics returns one page of the topics that start with the prefix, with their retained values. Topics that go on
-// below the next level are listed as one branch, which costs at most one seek however many they are.
+// ListTopics returns one page of the topics under a prefix, with their retained values. Topics that go on below the
+// next level are listed as one branch, which costs at most one seek.
 func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
 		// Both tables are needed, since a value outlives its topic's history.

@@ -30,7 +30,7 @@ type search struct {
 	steps int
 }
 
-// findCandidates adds the candidates for the filters to found. It calls pause between its views.
+// findCandidates calls pause between its views.
 func (r Reader) findCandidates(found *search, filters []string, pause func()) error {
 	for len(filters) > 0 {
 		sets, err := Read(r.Store, func(v *View) (sets [][]string, err error) {
@@ -196,7 +196,7 @@ type cursor struct {
 	unselective bool
 }
 
-// skipTo skips the fetched positions below p, and reports whether any are left.
+// skipTo drops the fetched positions below p, and reports whether any are left.
 func (c *cursor) skipTo(p ident.Position) bool {
 	for len(c.ahead) > 0 && c.ahead[0] < p {
 		c.ahead = c.ahead[1:]

@@ -140,7 +140,7 @@ func (r Reader) Inspect(client string) (state.Inspection, error) {
 	return i, err
 }
 
-// countOwed counts the messages that a resume of the session would deliver.
+// countOwed counts the messages that a resume would deliver.
 func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err error) {
 	var filters []string
 	var subscriptions topic.Index[state.Subscription]

@@ -50,7 +50,7 @@ type Machine struct {
 	meta    schema.Meta
 	skips   state.Skips
 	origins map[ident.Incarnation]*state.Origin
-	// originsChanged means that there may be more sealed origins in memory than the limit.
+	// originsChanged means that evictOldOrigins may have work to do.
 	originsChanged bool
 	// payloads has each origin's staged pieces in one buffer, which the tables' rows point into, so that no
 	// commit has to copy a whole message.
@@ -62,7 +62,7 @@ type Machine struct {
 
 	// These fields belong to the commit that is being applied.
 
-	// groups are the shared groups that the commit has loaded, in the order of loading.
+	// groups are those that the commit has loaded, in that order.
 	groups          []*group
 	groupsByPattern map[string]*group
 	// releasedHolds and deletedSubscriptions count work that is limited for each commit.
@@ -71,7 +71,7 @@ type Machine struct {
 	events  []state.Event
 	counts  state.OutcomeCounts
 	decoder entry.Decoder
-	// header is a reused buffer for the part of a message's record that precedes the payload.
+	// header is a reused buffer for a segment record up to its payload.
 	header []byte
 }
 
@@ -138,7 +138,6 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (_ state.Applied
 	return applied, nil
 }
 
-// applyBatch passes each entry through the origin lookup and the gap buffer.
 func (m *Machine) applyBatch(b entry.Batch) {
 	o := m.loadOrigin(b.Origin)
 	buffered := o.Held.Count()
@@ -170,7 +169,7 @@ func (m *Machine) applyBatch(b entry.Batch) {
 	schema.PutOrigin(m.tables, o)
 }
 
-// applyBuffered applies the entries of the gap buffer that no longer follow a gap, and returns their number.
+// applyBuffered applies the buffered entries that no longer follow a gap, and counts them.
 func (m *Machine) applyBuffered(o *state.Origin) uint64 {
 	if len(o.Held) == 0 || o.Held[0].First != o.AppliedThrough+1 {
 		return 0

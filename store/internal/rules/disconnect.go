@@ -144,7 +144,7 @@ func (m *Machine) deleteSession(d entry.Delete) {
 	})
 }
 
-// endSession deletes a session's state. It publishes a delayed will at once [MQTT-3.1.2-8].
+// endSession publishes a delayed will at once [MQTT-3.1.2-8].
 func (m *Machine) endSession(s *session) {
 	m.publishWill(s)
 	m.deleteSubscriptions(s)

@@ -15,7 +15,7 @@ import (
 type group struct {
 	*state.Group
 	pattern string
-	// storedDue is the time of the group's stored timer, or zero.
+	// storedDue is the time of its stored timer, or zero.
 	storedDue ident.RunTime
 	// vacant means that the group had no member before this commit, and has had none since.
 	vacant bool
@@ -159,7 +159,7 @@ func (s *session) takeOverLosses(g *group) {
 	g.CarriedOver.Lost = 0
 }
 
-// saveGroups ends a commit: it rebalances the groups that the commit has loaded, and stores them.
+// saveGroups ends a commit by rebalancing and storing its groups.
 func (m *Machine) saveGroups() {
 	for _, g := range m.groups {
 		if g.unbalanced {

@@ -61,8 +61,8 @@ func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.P
 	return held
 }
 
-// holdNewInflight adds holds for the deliveries below the floor that a progress newly puts in flight,
-// because a plan that is under way may have read the session before. The plan finds the earlier ones itself.
+// holdNewInflight holds the deliveries below the floor that a progress newly puts in flight, because a plan that is
+// under way may have read the session before.
 func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) {
 	var before map[ident.Position]bool
 	for _, f := range inflight {

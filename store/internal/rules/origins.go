@@ -70,7 +70,7 @@ func (m *Machine) endMoreConnections(t schema.Timer) {
 	}
 }
 
-// recordLost records that an entry can never be applied, and tells the client that may be waiting for it.
+// recordLost gives up an entry, and tells the client that may be waiting for it.
 func (m *Machine) recordLost(o *state.Origin, seq ident.Seq) {
 	o.Lost = o.Lost.With(seq)
 	m.events = append(m.events, state.Fenced{Origin: o.Incarnation, Seq: seq})

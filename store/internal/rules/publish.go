@@ -100,7 +100,6 @@ func (m *Machine) retainedValue(topic string) state.Value {
 	return must(schema.GetValue(m.tables, &m.meta.Retention, topic))
 }
 
-// logMessage gives msg the next position, updates its topic's record, and appends it to the log.
 func (m *Machine) logMessage(msg *state.Message, value state.Value, encodedHead []byte) {
 	head := &m.meta.Head
 	head.Position++
@@ -236,7 +235,6 @@ func (m *Machine) stagedPayload(o *state.Origin) []byte {
 	return payload
 }
 
-// dropStaged deletes an origin's pieces: after their assemble, when their sender gives up, and at the seal.
 func (m *Machine) dropStaged(o *state.Origin) {
 	for number := range o.Staged.Pieces {
 		schema.DeletePiece(m.tables, o.Incarnation, number)

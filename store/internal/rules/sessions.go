@@ -11,7 +11,7 @@ import (
 type session struct {
 	state.Session
 	client string
-	// storedDue is the time of the session's stored timer, or zero.
+	// storedDue is the time of its stored timer, or zero.
 	storedDue ident.RunTime
 	// counted means that Meta.Sessions includes the session.
 	counted bool

@@ -131,8 +131,7 @@ func (t *Table) level(level schema.Level) *pendingList {
 // Unflushed estimates the memory of the changes since the last Freeze.
 func (t *Table) Unflushed() int { return t.bytes }
 
-// Freeze returns a function that writes the changes so far, and that may run while the table is in use. The changes of
-// the previous Freeze must be on disk.
+// Freeze returns a function that writes the changes so far, beside the table's use. Earlier changes must be on disk.
 func (t *Table) Freeze() func(set func(key, value []byte)) {
 	frozen := t.active
 	t.previous, t.active, t.bytes = frozen, map[string]*pendingList{}, 0
