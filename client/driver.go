@@ -70,9 +70,7 @@ func (d *driver) await(ctx context.Context, ready func() (bool, error)) error {
 		if changed == nil {
 			return err
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if !wake.Await(ctx, changed) {
 			return context.Cause(ctx)
 		}
 	}
@@ -86,9 +84,7 @@ func (d *driver) disconnect(ctx context.Context) {
 			d.cancel(ErrClosed)
 		}
 	})
-	select {
-	case <-d.linkDone:
-	case <-ctx.Done():
+	if !wake.Await(ctx, d.linkDone) {
 		d.cancel(ErrClosed)
 		<-d.linkDone
 	}

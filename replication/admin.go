@@ -14,6 +14,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/membership"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
@@ -70,7 +71,7 @@ func (r *Replicator) leaveIfRemoved(shipped <-chan struct{}) error {
 	}
 	ctx, cancel := context.WithTimeout(r.failed, leaveTimeout)
 	defer cancel()
-	if !awaitSignal(ctx, shipped) {
+	if !wake.Await(ctx, shipped) {
 		return errors.New("this node was to be removed, but could not ship its log: start it, and remove it again")
 	}
 	if err := r.manager.Leave(ctx); err != nil {

@@ -81,7 +81,7 @@ func (r *Replicator) AwaitService(ctx context.Context) error {
 // AwaitQuorum waits while the node is starting. It fails if the node is cut off, or its disk is full.
 func (r *Replicator) AwaitQuorum(ctx context.Context) error {
 	if r.diskProblem() == nil {
-		awaitSignal(ctx, r.health.started.Done())
+		wake.Await(ctx, r.health.started.Done())
 	}
 	return cmp.Or(r.diskProblem(), r.health.get())
 }
@@ -132,16 +132,6 @@ func (r *Replicator) becomeReady() error {
 		r.logger.Info("ready", "position", uint64(r.store.Head().Position))
 	}
 	return nil
-}
-
-// awaitSignal reports false if ctx ends first.
-func awaitSignal(ctx context.Context, c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -59,7 +59,7 @@ func (r *Replicator) Run(ctx context.Context, observer Observer, site Site) (err
 	if r.config.LocalAck {
 		raftMayStart := wake.NewSignal()
 		vital(func() error { return r.watchIsolation(working, observer, site, raftMayStart) })
-		awaitSignal(running, raftMayStart)
+		wake.Await(running, raftMayStart)
 	}
 
 	group, err := r.join(running, config)

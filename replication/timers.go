@@ -77,7 +77,7 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 // watchEarlierRuns declares lost an earlier run of this node whose first batch was committed late, after
 // this run had sealed the origins that it knew of. The leader hears this node, so it would never do that.
 func (r *Replicator) watchEarlierRuns(ctx context.Context, group *consensus.Group) {
-	awaitSignal(ctx, r.shipper.CaughtUp())
+	wake.Await(ctx, r.shipper.CaughtUp())
 	for wake.Sleep(ctx, lostAfter) {
 		origins := r.store.LiveOrigins() // These are read first, so that none of them can be newer than own.
 		own := r.origin()

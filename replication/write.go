@@ -94,7 +94,7 @@ func (w *writer) Barrier(ctx context.Context) error {
 	if err := w.appendNoop(ctx, applied.Raise); err != nil {
 		return err
 	}
-	if !awaitSignal(ctx, applied) {
+	if !wake.Await(ctx, applied) {
 		return context.Cause(ctx)
 	}
 	return nil

@@ -54,7 +54,7 @@ func (c *reclaimer) collectLoop(ctx context.Context, flushed wake.Signal) {
 		horizon ident.Version
 	}
 	var last pass
-	for await(ctx, flushed) {
+	for wake.Await(ctx, flushed) && ctx.Err() == nil {
 		var r state.Retention
 		var next pass
 		c.engine.locked(func(current *replica) {
@@ -71,14 +71,6 @@ func (c *reclaimer) collectLoop(ctx context.Context, flushed wake.Signal) {
 		last = next
 		wake.Sleep(ctx, collectRestRatio*wasted)
 	}
-}
-
-func await(ctx context.Context, signal wake.Signal) bool {
-	select {
-	case <-ctx.Done():
-	case <-signal:
-	}
-	return ctx.Err() == nil
 }
 
 // collect deletes the keys that are garbage under r, and returns the time that it spent on live keys.
@@ -143,7 +135,7 @@ func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]b
 // compactLoop compacts the carried-over messages once many have been released. Pebble frees a deleted value only when
 // later writes cause a compaction of its range, and none may ever come near a backlog that has been delivered.
 func (c *reclaimer) compactLoop(ctx context.Context, flushed wake.Signal) {
-	for await(ctx, flushed) {
+	for wake.Await(ctx, flushed) && ctx.Err() == nil {
 		err := c.engine.ifUsable(func(current *replica) (err error) {
 			isDue := c.startCompaction()
 			for i := 0; isDue && err == nil && i < len(schema.CarriedTables); i++ {

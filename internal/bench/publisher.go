@@ -65,10 +65,7 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 			p.awaitSubscribers(ctx, end)
 		case due > now:
 			p.timer.Reset(due - now) // wake.Sleep would allocate a timer for each message.
-			select {
-			case <-ctx.Done():
-			case <-p.timer.C:
-			}
+			wake.Await(ctx, p.timer.C)
 			p.schedule.woke = r.now()
 			p.lateness.add(p.schedule.woke - due)
 		default:

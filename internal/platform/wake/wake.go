@@ -41,15 +41,18 @@ func (b *Broadcast) Notify() {
 	}
 }
 
-// Sleep waits for d, and reports false if ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) bool {
+// Await receives from c, and reports false if ctx ended first.
+func Await[T any](ctx context.Context, c <-chan T) bool {
 	select {
+	case <-c:
+		return true
 	case <-ctx.Done():
 		return false
-	case <-time.After(d):
-		return true
 	}
 }
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool { return Await(ctx, time.After(d)) }
 
 var firstTick = time.Now()
 

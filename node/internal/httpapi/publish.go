@@ -44,12 +44,10 @@ func (a *API) appendUntilSynced(ctx context.Context, p *entry.Publish) error {
 	if err := a.Replicator.Append(ctx, entry.Entry{Epoch: a.Replicator.NewEpoch(ident.Epoch{}), Op: p}, synced.Raise); err != nil {
 		return a.unavailable(err)
 	}
-	select {
-	case <-synced:
-		return nil
-	case <-ctx.Done():
+	if !wake.Await(ctx, synced) {
 		return unknownOutcome(ctx)
 	}
+	return nil
 }
 
 // appendUntilApplied returns p's message once this node has applied it, or nil if apply dropped p because of p.Expects.

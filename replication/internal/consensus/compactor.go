@@ -54,7 +54,7 @@ func (c *compactor) count(applied *raft.Log) {
 }
 
 func (c *compactor) run(ctx context.Context, logger *slog.Logger) {
-	for awaitSignal(ctx, c.due) {
+	for wake.Await(ctx, c.due) {
 		err := c.compact(ctx, logger)
 		if err != nil && ctx.Err() == nil && c.snapshots.log.Full() == nil {
 			logger.Warn("cannot compact the Raft log; will try again", "error", err)

@@ -108,7 +108,7 @@ func (f *fsm) await(ctx context.Context, index ident.Index) error {
 		if applied >= index {
 			return nil
 		}
-		if !awaitSignal(ctx, changed) {
+		if !wake.Await(ctx, changed) {
 			return context.Cause(ctx)
 		}
 	}

@@ -179,12 +179,3 @@ func await(ctx context.Context, wait func() error) error {
 		return context.Cause(ctx)
 	}
 }
-
-func awaitSignal(ctx context.Context, signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -18,7 +18,7 @@ import (
 func (g *Group) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	current := g.leadership.Load()
 	for ; current.leader == ""; current = g.leadership.Load() {
-		if !awaitSignal(ctx, current.Done()) || g.ctx.Err() != nil {
+		if !wake.Await(ctx, current.Done()) || g.ctx.Err() != nil {
 			return nil, cmp.Or(context.Cause(ctx), raft.ErrRaftShutdown)
 		}
 	}
@@ -87,7 +87,7 @@ func (g *Group) watchLeader() {
 	}
 	end := begin("")
 	g.running.Go(func() {
-		for more := true; more; more = awaitSignal(g.ctx, changed) {
+		for more := true; more; more = wake.Await(g.ctx, changed) {
 			_, raftID := g.raft.LeaderWithID()
 			leader, endLast := member.ID(raftID), end
 			if leader == g.Leader() {

@@ -10,6 +10,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
 )
 
@@ -49,7 +50,7 @@ func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
 	case <-ctx.Done():
 	}
 	return func() (ident.Index, error) {
-		if !awaitSignal(ctx, p.done) {
+		if !wake.Await(ctx, p.done) {
 			return 0, raft.ErrRaftShutdown
 		}
 		return p.index, p.err

@@ -8,6 +8,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // A log on disk holds its writers to the cluster's pace only while the cluster keeps up, so that an
@@ -103,10 +104,7 @@ func (l *Log) awaitTurn(ctx context.Context, writer *fair.Account, cost int) err
 	w := l.waiting.Push(writer, fair.Cost(cost), turn{make(chan struct{}), fair.Cost(cost)})
 	l.wakeNextWriter()
 	l.mu.Unlock()
-	select {
-	case <-w.Value.ready:
-	case <-ctx.Done():
-	}
+	wake.Await(ctx, w.Value.ready)
 	l.mu.Lock()
 	if wasWaiting := l.waiting.Remove(w); wasWaiting {
 		return context.Cause(ctx)
@@ -163,9 +161,7 @@ func (l *Log) awaitCapacity(ctx context.Context, p policy) (err error) {
 			err = l.disk.Problem()
 		}
 		if err == nil {
-			select {
-			case <-changed:
-			case <-ctx.Done():
+			if !wake.Await(ctx, changed) {
 				err = context.Cause(ctx)
 			}
 		}

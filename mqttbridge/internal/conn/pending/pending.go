@@ -73,10 +73,7 @@ func (q *Queue) reserve(ctx context.Context, n int, hold *budget.Hold) error {
 			return context.Cause(ctx)
 		}
 		q.mu.Unlock()
-		select {
-		case <-q.freed:
-		case <-ctx.Done():
-		}
+		wake.Await(ctx, q.freed)
 		q.mu.Lock()
 	}
 	q.reserved += n

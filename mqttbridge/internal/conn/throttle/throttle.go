@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 // Slots counts the holders of something that has a limit. It never waits.
@@ -44,10 +45,7 @@ type ClientLocks struct {
 func (l *ClientLocks) Lock(ctx context.Context, client string) (unlock func()) {
 	own := make(chan struct{})
 	if previous, ok := l.last.Swap(client, own); ok {
-		select {
-		case <-previous.(chan struct{}):
-		case <-ctx.Done():
-		}
+		wake.Await(ctx, previous.(chan struct{}))
 	}
 	return func() {
 		close(own)
