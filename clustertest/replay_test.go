@@ -56,9 +56,9 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", "local"}, Faults: true})
 	island := following.in(c)
-	mainland := c.Running(island)
+	majority := c.Running(island)
 	there := mqtttest.Connect(t, island.MQTT, mqtttest.Options{ID: "there"})
-	here := mqtttest.Connect(t, mainland[0].MQTT, mqtttest.Options{ID: "here"})
+	here := mqtttest.Connect(t, majority[0].MQTT, mqtttest.Options{ID: "here"})
 	// writeBothSides writes both sides by turns, so that each message of the island falls between two others.
 	writeBothSides := func(round string) {
 		c.Partition(island)
@@ -87,9 +87,9 @@ func TestResumingFromEveryTokenOnAnotherNodeGivesTheUninterruptedStream(t *testi
 		{filters: []string{"t/0", "t/1"}, request: []string{"braid-from", "earliest"}},
 	}
 	for _, h := range hoppers {
-		h.reference, h.client = replayOn(t, mainland[0], h.filters, h.request...), replayOn(t, mainland[1], h.filters, h.request...)
+		h.reference, h.client = replayOn(t, majority[0], h.filters, h.request...), replayOn(t, majority[1], h.filters, h.request...)
 		for i := range 3 {
-			h.resumeOn(t, mainland[i%2])
+			h.resumeOn(t, majority[i%2])
 		}
 	}
 	// These commit in the middle of each replay, and belong before its point by version.

@@ -36,11 +36,11 @@ func TestApplyCountsWhatItSkipsHoldsFencesAndEnds(t *testing.T) {
 	// The cluster publishes the will of a connection that is lost, and then its island's copy comes.
 	site := ident.Origin{Node: "site", Incarnation: 0xc}
 	epoch, will := ident.Epoch{Version: 1, Origin: site.Incarnation}, entry.Publish{Topic: "status", QoS: 1}
-	connect, twin := entry.Batch{Origin: site, First: 1}, entry.Batch{Origin: site, First: 2}
+	connect, islandWill := entry.Batch{Origin: site, First: 1}, entry.Batch{Origin: site, First: 2}
 	connect.Add(entry.Entry{Version: 1, Client: "sensor", Epoch: epoch, Op: &entry.Connect{SurvivesCutOff: true, Expiry: 1, Will: &will}}.Append(nil))
 	will.WillOf = &epoch
-	twin.Add(entry.Entry{Version: 2, Client: "sensor", Epoch: epoch, Op: &will}.Append(nil))
-	commit(t, n, connect, entry.DeclareLost{Origin: site}, twin)
+	islandWill.Add(entry.Entry{Version: 2, Client: "sensor", Epoch: epoch, Op: &will}.Append(nil))
+	commit(t, n, connect, entry.DeclareLost{Origin: site}, islandWill)
 	awaitMetrics(t, n, metertest.Samples{"logged_messages_total": 9, "wills_total": 1, "duplicates_total{by=will}": 1, "expired_sessions_total": 1})
 	c := mqtttest.Connect(t, n.MQTT, mqtttest.Options{ID: "monitor"})
 	c.Subscribe(mqtttest.Filter("$SYS/broker/clients/expired"))

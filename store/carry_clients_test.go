@@ -61,7 +61,7 @@ func (w *replicaPair) act() {
 	default:
 		progress := w.serveSession(client, session)
 		for _, pattern := range carryGroups {
-			if w.ledgers[pattern] != nil {
+			if w.models[pattern] != nil {
 				progress.Groups = append(progress.Groups, w.serveLanes(pattern, session.Epoch))
 			}
 		}
@@ -92,7 +92,7 @@ func (w *replicaPair) publish(client string) {
 }
 
 func (w *replicaPair) serve(name string) (*owedModel, []*state.Message) {
-	l, r := w.ledgers[name], w.steady.Retention()
+	l, r := w.models[name], w.steady.Retention()
 	l.raced = l.raced || r.Trimmed != r.Floor
 	ahead := l.ahead(w.steady, l.stored(w.steady))
 	return l, ahead[:min(len(ahead), w.draw(4, "served"))]

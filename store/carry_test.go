@@ -41,7 +41,7 @@ type replicaPair struct {
 	steady, other *fixture
 	disk          *vfs.MemFS
 	past          []pastCommit
-	ledgers       map[string]*owedModel
+	models        map[string]*owedModel
 
 	version, shipped ident.Version
 	// stale are the commands of deposed leaders, which may be committed yet.
@@ -52,7 +52,7 @@ type replicaPair struct {
 }
 
 func newReplicaPair(t *rapid.T) *replicaPair {
-	w := &replicaPair{t: t, disk: vfs.NewCrashableMem(), ledgers: map[string]*owedModel{}}
+	w := &replicaPair{t: t, disk: vfs.NewCrashableMem(), models: map[string]*owedModel{}}
 	w.other = open(t, w.disk)
 	w.steady = open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpOpen && strings.HasSuffix(op.Path, ".seg") && w.reading.Swap(false) {
@@ -80,14 +80,14 @@ func (w *replicaPair) commit(command entry.Command) {
 	for _, name := range slices.Concat(randomClients, carryGroups) {
 		owner, born := ownerNamed(name), f.session(name).FirstEpoch
 		if born.IsZero() && stored(f, schema.GetGroup, name) == nil {
-			delete(w.ledgers, name)
-		} else if l := w.ledgers[name]; l == nil || l.born != born {
-			w.ledgers[name] = &owedModel{owner: owner, born: born, start: f.Head().Position, sent: map[ident.Position]bool{}}
+			delete(w.models, name)
+		} else if l := w.models[name]; l == nil || l.born != born {
+			w.models[name] = &owedModel{owner: owner, born: born, start: f.Head().Position, sent: map[ident.Position]bool{}}
 		}
 	}
 	for _, event := range events {
 		if dropped, ok := event.(state.Dropped); ok {
-			l := w.ledgers[dropped.Owner.Name]
+			l := w.models[dropped.Owner.Name]
 			if l.dropped += int(dropped.Count); !l.raced && f.carry(l.owner).Size < leastQuota {
 				w.t.Fatalf("%+v under its quota", dropped)
 			}
@@ -97,7 +97,7 @@ func (w *replicaPair) commit(command entry.Command) {
 
 func (w *replicaPair) check() {
 	for _, name := range slices.Concat(randomClients, carryGroups) {
-		if l := w.ledgers[name]; l != nil {
+		if l := w.models[name]; l != nil {
 			l.check(w.steady)
 		}
 	}

@@ -121,7 +121,7 @@ var samples = []struct {
 	{"missing", &entry.Missing{}, "0b", ""},
 	{"alive", &entry.StillConnected{User: "u", Expiry: 60, WillDelay: 5, Will: entry.Publish{Topic: "t", Confirm: true}}, "0c", "0175 3c 05  08 00 0174 00"},
 	{"drop a will", &entry.DropWill{Of: ident.Epoch{Version: 1, Origin: 2}}, "0d", "0000000000000001 0000000000000002"},
-	{"pulse", &entry.Noop{}, "0a", ""},
+	{"noop", &entry.Noop{}, "0a", ""},
 	{"unsubscribe", &entry.Unsubscribe{Patterns: []string{"+", "t"}}, "04", "02 012b 0174"},
 	{"progress", progress, "05", progressBytes},
 	{"disconnect", &entry.Disconnect{Expiry: 60}, "06", "00 3c"},

@@ -13,8 +13,8 @@ import (
 
 // These errors mean that the node, and not the client, made an upload fail.
 var (
-	ErrNoRoom = errors.New("this node has too many large uploads under way")
-	ErrSpool  = errors.New("this node cannot keep the upload on its disk")
+	ErrTimeout = errors.New("this node has too many large uploads under way")
+	ErrSpool   = errors.New("this node cannot keep the upload on its disk")
 )
 
 // File is an empty temporary file, which Close removes.
@@ -49,14 +49,14 @@ type Upload struct {
 	SizeUnknown bool
 	// Evict must make a read of From fail, and lead to the release of the Hold. See Take.
 	Evict func()
-	// Timeout, if not zero, limits each wait for the budget. The error is then ErrNoRoom.
+	// Timeout, if not zero, limits each wait for the budget. The error is then ErrTimeout.
 	Timeout time.Duration
 }
 
 func (u Upload) take(ctx context.Context, from *Budget) (*Hold, error) {
 	if u.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, u.Timeout, ErrNoRoom)
+		ctx, cancel = context.WithTimeoutCause(ctx, u.Timeout, ErrTimeout)
 		defer cancel()
 	}
 	return from.Take(ctx, u.Size, u.Evict)

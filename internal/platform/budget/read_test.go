@@ -129,7 +129,7 @@ func TestTimeoutLimitsTheWaitForTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := budget.New(10)
 		take(t, b, 10).hold.Pause()
-		if _, _, err := b.Read(t.Context(), budget.Upload{Size: 5, Timeout: time.Second}); !errors.Is(err, budget.ErrNoRoom) {
+		if _, _, err := b.Read(t.Context(), budget.Upload{Size: 5, Timeout: time.Second}); !errors.Is(err, budget.ErrTimeout) {
 			t.Errorf("the upload ends with %v", err)
 		}
 	})

@@ -77,7 +77,7 @@ func (a *API) bodyError(ctx context.Context, err error) error {
 	case errors.Is(err, budget.ErrSpool):
 		a.Logger.Error("cannot read a large body", "error", err)
 		return a.unavailable(budget.ErrSpool)
-	case errors.Is(err, budget.ErrNoRoom), errors.Is(err, context.Cause(ctx)):
+	case errors.Is(err, budget.ErrTimeout), errors.Is(err, context.Cause(ctx)):
 		return a.unavailable(err)
 	}
 	return failf(http.StatusBadRequest, "the body is cut short, and nothing was written: %w", err)

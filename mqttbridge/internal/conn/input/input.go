@@ -96,7 +96,7 @@ func (in *Input) readLarge(from io.Reader, size int) (body []byte, err error) {
 	}
 	body, in.Hold, err = in.Budget.Read(in.conn.Ctx, budget.Upload{From: from, Size: size, Evict: evict, Timeout: in.BudgetTimeout})
 	switch {
-	case errors.Is(err, budget.ErrNoRoom):
+	case errors.Is(err, budget.ErrTimeout):
 		err = os.ErrDeadlineExceeded
 	case errors.Is(err, budget.ErrSpool):
 		in.conn.Node.Logger.Error("cannot read a large packet", "error", err)
