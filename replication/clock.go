@@ -30,17 +30,17 @@ const (
 // is far ahead of it is ignored. So a leader with a wrong clock can go on leading.
 type clusterClock struct {
 	wall func() time.Time
-	// carried is the time of the last commit, carried forward on the monotonic clock.
-	carried func() ident.CommitTime
+	// fromLastCommit is the time of the last commit, carried forward on the monotonic clock.
+	fromLastCommit func() ident.CommitTime
 	// agreed is nil until the first agreement of this run.
 	agreed atomic.Pointer[ident.CommitClock]
 	// compare wakes compareClocks.
 	compare wake.Signal
 	// caughtUp means that the node has caught up with its cluster, so carried has missed no downtime.
 	caughtUp atomic.Bool
-	// earlierLead is how far the wall clock was ahead in the last run, and lastStamp is about when that run ended.
-	earlierLead time.Duration
-	lastStamp   ident.CommitTime
+	// aheadInLastRun is how far the wall clock was ahead in the last run, and lastStamp is about when that run ended.
+	aheadInLastRun time.Duration
+	lastStamp      ident.CommitTime
 	// step is the jump forward that is not yet accepted. Only compareClocks uses it.
 	step struct {
 		size  time.Duration
@@ -49,15 +49,15 @@ type clusterClock struct {
 }
 
 func newClusterClock(wall func() time.Time, carried func() ident.CommitTime) *clusterClock {
-	return &clusterClock{wall: wall, carried: carried, compare: wake.NewSignal()}
+	return &clusterClock{wall: wall, fromLastCommit: carried, compare: wake.NewSignal()}
 }
 
 // checkEarlierLead takes the last run's latest version. If correcting the wall clock by earlierLead
 // gives a time before that, then the clock has been set right since, and the lead is dropped.
 func (c *clusterClock) checkEarlierLead(latest ident.Version) {
 	c.lastStamp = ident.CommitTimeOf(latest.Time())
-	if latest.Time().Sub(c.wall().Add(-c.earlierLead)) > skewLimit {
-		c.earlierLead = 0
+	if latest.Time().Sub(c.wall().Add(-c.aheadInLastRun)) > skewLimit {
+		c.aheadInLastRun = 0
 	}
 }
 
@@ -65,7 +65,7 @@ func (c *clusterClock) checkEarlierLead(latest ident.Version) {
 func (c *clusterClock) own() ident.CommitTime { return ident.CommitTimeOf(c.wall()) }
 
 func (c *clusterClock) ClusterTime() ident.CommitTime {
-	carried, wall := c.carried(), c.own()
+	carried, wall := c.fromLastCommit(), c.own()
 	agreed := carried
 	if clock := c.agreed.Load(); clock != nil {
 		agreed = clock.Now()
@@ -103,7 +103,7 @@ func (c *clusterClock) isStarting() bool { return c.agreed.Load() == nil && !c.c
 
 // guess is the wall clock less its earlier lead, unless that would mean an outage of over longestOutage.
 func (c *clusterClock) guess() ident.CommitTime {
-	carried, wall := c.carried(), ident.CommitTimeOf(c.wall().Add(-c.earlierLead))
+	carried, wall := c.fromLastCommit(), ident.CommitTimeOf(c.wall().Add(-c.aheadInLastRun))
 	if probation(max(carried, c.lastStamp), wall) == longProbation {
 		return carried
 	}
@@ -126,10 +126,10 @@ func (c *clusterClock) agree(peers []ident.CommitTime, voters int) {
 		return
 	}
 	if len(clocks) == 2 && !c.caughtUp.Load() {
-		t = afterOutage(t, slices.Max(clocks), c.carried())
+		t = afterOutage(t, slices.Max(clocks), c.fromLastCommit())
 	}
 	outvoted := ahead(t, c.own()).Abs() > skewLimit
-	if c.isStarting() && outvoted && probation(c.carried(), t) != longProbation {
+	if c.isStarting() && outvoted && probation(c.fromLastCommit(), t) != longProbation {
 		c.agreed.Store(ident.NewCommitClock(t)) // The peers know the downtime better than this node's clock.
 	}
 	c.accept(t)
@@ -144,9 +144,9 @@ func (c *clusterClock) accept(to ident.CommitTime) {
 	if c.isStarting() {
 		c.agreed.Store(ident.NewCommitClock(c.guess()))
 	} else if c.agreed.Load() == nil {
-		c.agreed.Store(ident.NewCommitClock(c.carried()))
+		c.agreed.Store(ident.NewCommitClock(c.fromLastCommit()))
 	}
-	from := max(c.agreed.Load().Now(), c.carried())
+	from := max(c.agreed.Load().Now(), c.fromLastCommit())
 	if size := ahead(to, from); (size-c.step.size).Abs() > skewLimit || c.step.size == 0 {
 		c.step.size, c.step.since = size, time.Now()
 	}

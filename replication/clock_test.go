@@ -171,7 +171,7 @@ func TestVersionsFollowTheWallClockOnlyWhileItIsBelievable(t *testing.T) {
 		"after years as an island":     {wall: 200 * week, logged: 199 * week, want: 200 * week},
 	} {
 		r := newClusterClock(at(c.wall).Time, func() ident.CommitTime { return at(0) })
-		r.earlierLead = c.earlierLead
+		r.aheadInLastRun = c.earlierLead
 		r.checkEarlierLead(at(c.logged).Version())
 		r.caughtUp.Store(c.caughtUp)
 		if got := r.versionTime().Sub(noon); got != c.want {

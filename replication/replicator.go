@@ -126,7 +126,7 @@ func (r *Replicator) open() (err error) {
 	if r.nodeFile, err = membership.OpenNodeFile(c.Host.FS, c.path(identityFile), r.raftLog, options); err != nil {
 		return err
 	}
-	r.clock.earlierLead = r.nodeFile.ClockLead()
+	r.clock.aheadInLastRun = r.nodeFile.ClockLead()
 	if err := r.openOrigins(r.self().Name()); err != nil {
 		return err
 	}

@@ -89,8 +89,8 @@ func (f *fixture) checkAccounts() {
 		for p, want := range a.carried {
 			got, err := schema.GetCarried(db, p)
 			check(f.t, err)
-			if want.Expires = got.Expires; want.Holders > 0 {
-				a.owed, holds = a.owed+want.Size, holds+int(want.Holders)
+			if want.Expires = got.Expires; want.HoldCount > 0 {
+				a.owed, holds = a.owed+want.Size, holds+int(want.HoldCount)
 			} else if !want.IsValue {
 				f.t.Fatalf("position %d is carried for no reason", p)
 			}
@@ -139,7 +139,7 @@ func (a *audit) readHolds(owner entry.Owner, got state.CarriedOver, needs func(s
 		if c == nil || !needs(h) && got.ReleaseDue == 0 {
 			a.t.Fatalf("%s holds position %d, which has no body or is not needed", owner.Name, h.Position)
 		}
-		c.Holders++
+		c.HoldCount++
 		want.Count, want.Size, a.owed = want.Count+1, want.Size+c.Size, a.owed+schema.HoldSize(owner)
 		return true
 	}))

@@ -225,7 +225,7 @@ func (f *fixture) message(p ident.Position) *state.Message {
 
 // wholeHistory is the scan of all that a topic had when the log ended at through.
 func wholeHistory(through ident.Position) entry.Scan {
-	return entry.Scan{At: through, Pending: true, Replays: true, Token: token.Token{Live: through}}
+	return entry.Scan{At: through, Pending: true, Replays: true, Token: token.Token{ReplayEnd: through}}
 }
 
 func (f *fixture) history(topic string) []*state.Message {

@@ -101,7 +101,7 @@ func islandWorkload(jobs string) []entry.Command {
 		logged        = will
 		had           = token.ServedByIsland{Site: ident.SiteOf("c"), Through: 620}
 		early         = entry.Unpositioned{Version: 620, Inflight: entry.Inflight{ID: 1, Meta: &entry.Meta{Token: token.Token{After: 12, ServedByIsland: had}}}}
-		served        = entry.ServedAhead{ServedByIsland: had, BelowQoS2Through: 12, Unpositioned: []entry.Unpositioned{early}}
+		served        = entry.ServedAhead{ServedByIsland: had, QoS01Through: 12, Unpositioned: []entry.Unpositioned{early}}
 		subscribe     = &entry.Subscribe{Filters: []entry.Filter{{Pattern: "#", QoS: 1}, {Pattern: jobs, QoS: 1}}}
 	)
 	logged.WillOf = &ident.Epoch{Version: 610, Origin: c1.Incarnation}

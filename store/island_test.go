@@ -166,7 +166,7 @@ func TestReaderIsSparedTheClustersCopyOfAWillThatItHasHadFromAnIsland(t *testing
 		unheard, err := f.Unheard(f.backlog(t, []string{"#"}, 0, f.Head().Position), served)
 		check(t, err)
 		same(t, "unheard", want, payloads(unheard))
-		replayed, err := replayRequest{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{Live: 2, ServedByIsland: served}})
+		replayed, err := replayRequest{filters: []string{"#"}}.read(t, f, entry.Scan{At: 2, Pending: true, Replays: true, Token: token.Token{ReplayEnd: 2, ServedByIsland: served}})
 		check(t, err)
 		same(t, "replayed", want, payloads(messagesOf(replayed)))
 	}

@@ -41,7 +41,7 @@ func TestPageOfValuesThatWereReplacedSinceHasABoundedCost(t *testing.T) {
 		},
 		"replayed": func() error {
 			scan := replayRequest{values: true}.begin(t, f)
-			scan.At, scan.Token.Live = topics, topics
+			scan.At, scan.Token.ReplayEnd = topics, topics
 			_, err := f.Replay([]string{"#"}, scan, false)
 			return err
 		},

@@ -282,7 +282,7 @@ func TestTokenCannotLeadOutsideTheFilters(t *testing.T) {
 	f := fresh(t)
 	f.ship(a1, publish("closed", "1", 1), publish("closed", "2", 2), publish("open/1", "3", 3))
 	a := replayRequest{filters: []string{"open/#"}}
-	scan, err := a.resume(f, token.Token{Live: 3, Last: 5, Key: f.log[0].Ref(), Scope: token.ScopeOf(a.filters)})
+	scan, err := a.resume(f, token.Token{ReplayEnd: 3, Last: 5, Key: f.log[0].Ref(), Scope: token.ScopeOf(a.filters)})
 	check(t, err)
 	a.expect(t, "with a key in another topic", f, scan, f.log[2:])
 }

@@ -227,7 +227,7 @@ func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 			}
 			run, err := v.ReadRange(after+1, through, limits.PageBytes)
 			if err == nil {
-				isValue, err = whichAreValues(v, run)
+				isValue, err = valuesToCarry(v, run)
 			}
 			return run, err
 		})
@@ -254,8 +254,8 @@ func (p planner) readSweptPart(plan *carry.Plan, giveUp bool) error {
 	return nil
 }
 
-// whichAreValues reports for each message whether it is its topic's retained value, and not yet carried over as that.
-func whichAreValues(v *query.View, messages []*state.Message) ([]bool, error) {
+// valuesToCarry reports for each message whether it is its topic's retained value, and not yet carried over as that.
+func valuesToCarry(v *query.View, messages []*state.Message) ([]bool, error) {
 	isValue := make([]bool, len(messages))
 	for i, m := range messages {
 		if m.Retain && !m.Superseded && len(m.Payload) > 0 {

@@ -114,7 +114,7 @@ func showSession(s state.Session) string {
 	})
 	return showFields(showEpoch(s.Epoch), "connected", s.Connected, "first-epoch", showEpoch(s.FirstEpoch), "will", s.Will.Armed,
 		"expiry", s.Expiry, "left", s.DisconnectedAt, "cursor", s.Cursor, "inflight", strings.Join(inflight, ","),
-		"had", uint64(s.ServedAhead.Through), "passed", s.ServedAhead.BelowQoS2Through, "until", s.ServedAhead.Until,
+		"had", uint64(s.ServedAhead.Through), "passed", s.ServedAhead.QoS01Through, "until", s.ServedAhead.Until,
 		"unpositioned", showList(showEach(s.ServedAhead.Unpositioned, func(e entry.Unpositioned) string { return fmt.Sprint(uint64(e.Version)) })))
 }
 

@@ -126,7 +126,7 @@ func (w *words) served() (s entry.ServedAhead) {
 	for _, version := range w.positions("unpositioned") {
 		s.Unpositioned = append(s.Unpositioned, entry.Unpositioned{Version: ident.Version(version)})
 	}
-	s.BelowQoS2Through = ident.Position(w.option("passed"))
+	s.QoS01Through = ident.Position(w.option("passed"))
 	return s
 }
 

@@ -52,10 +52,10 @@ var replayProgress = &entry.Progress{
 	ReplayTruncated: true,
 	Inflight: []entry.Inflight{
 		{ID: 1, Position: 2, Meta: &entry.Meta{Token: token.Plain(2)}},
-		{ID: 2, Position: 3, Meta: &entry.Meta{Token: token.Token{After: 9, Live: 10, Values: true}, Replayed: true}},
+		{ID: 2, Position: 3, Meta: &entry.Meta{Token: token.Token{After: 9, ReplayEnd: 10, Values: true}, Replayed: true}},
 	},
 	Scans: []entry.ScanProgress{{Pattern: "#", Scan: entry.Scan{SubscribeVersion: 3, At: 9, Replays: true, RequestHash: 300, Since: 7, Token: token.Token{
-		After: 1, Live: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, TopicAfter: 7,
+		After: 1, ReplayEnd: 9, Key: token.Key{Stamp: ident.Stamp{Version: 2, Origin: 3}, Position: 4}, Scope: 5, Last: 6, TopicAfter: 7,
 	}}}},
 }
 
@@ -69,7 +69,7 @@ const servedBytes = "0000000000000051 0000000000000009"
 var islandProgress = &entry.Progress{
 	Cursor: 4,
 	Island: &entry.Island{Base: 300, Rebases: true},
-	ServedAhead: entry.ServedAhead{ServedByIsland: served, BelowQoS2Through: 5, Until: 6, Unpositioned: []entry.Unpositioned{
+	ServedAhead: entry.ServedAhead{ServedByIsland: served, QoS01Through: 5, Until: 6, Unpositioned: []entry.Unpositioned{
 		{Version: 7, Inflight: entry.Inflight{ID: 1, Retain: true}},
 		{Version: 8, Inflight: entry.Inflight{ID: 2, Meta: &entry.Meta{Token: token.Token{After: 4, ServedByIsland: served}}}},
 	}},
@@ -115,7 +115,7 @@ var samples = []struct {
 	{"an island's will", &entry.Publish{Topic: "t", WillOf: &ident.Epoch{Version: 1, Origin: 2}}, "01", "20 00 0000000000000001 0000000000000002 0174 00"},
 	{"progress on an island", islandProgress, "05", islandProgressBytes},
 	{"progress on an island of an empty log", &entry.Progress{Island: new(entry.Island)}, "05", "04 00 00  00 00 00 00 00"},
-	{"progress past QoS 2", &entry.Progress{ServedAhead: entry.ServedAhead{BelowQoS2Through: 5}}, "05", "02 0000000000000000 0000000000000000 05 00 00  00 00 00 00 00"},
+	{"progress past QoS 2", &entry.Progress{ServedAhead: entry.ServedAhead{QoS01Through: 5}}, "05", "02 0000000000000000 0000000000000000 05 00 00  00 00 00 00 00"},
 	{"progress that rejoins", &entry.Progress{Rejoins: true}, "05", "08 00 00 00 00 00"},
 	{"disconnect on an island", &entry.Disconnect{Progress: islandProgress}, "06", "01 00" + islandProgressBytes},
 	{"missing", &entry.Missing{}, "0b", ""},

@@ -19,9 +19,9 @@ type Island struct {
 // ServedAhead describes the messages above a session's cursor that an island has sent, and that it must skip in the log.
 type ServedAhead struct {
 	token.ServedByIsland
-	// BelowQoS2Through is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
+	// QoS01Through is a position up to which the QoS 0 and QoS 1 messages were sent too. An island cannot send QoS 2, so the
 	// cursor itself stays before the first such message.
-	BelowQoS2Through ident.Position
+	QoS01Through ident.Position
 	// Unpositioned lists the island's deliveries that the client has not acknowledged.
 	Unpositioned []Unpositioned
 	// Until is set by apply. No message above it was served, so the session forgets all this once its cursor is there.
@@ -35,18 +35,18 @@ type Unpositioned struct {
 }
 
 // IsZero reports whether s describes no message.
-func (s ServedAhead) IsZero() bool { return s.Site == 0 && s.BelowQoS2Through == 0 }
+func (s ServedAhead) IsZero() bool { return s.Site == 0 && s.QoS01Through == 0 }
 
 // Append appends the encoding of s.
 func (s ServedAhead) Append(b []byte) []byte {
-	b = wire.AppendUint(wire.AppendUint(s.ServedByIsland.Append(b), s.BelowQoS2Through), s.Until)
+	b = wire.AppendUint(wire.AppendUint(s.ServedByIsland.Append(b), s.QoS01Through), s.Until)
 	return wire.AppendList(b, s.Unpositioned, func(e Unpositioned, b []byte) []byte { return e.Append(wire.AppendWord(b, e.Version)) })
 }
 
 // ReadServedAhead reverses Append. It refuses the zero value, which is never written.
 func ReadServedAhead(r *wire.Reader) ServedAhead {
 	s := ServedAhead{
-		ServedByIsland: token.ReadServedByIsland(r), BelowQoS2Through: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
+		ServedByIsland: token.ReadServedByIsland(r), QoS01Through: wire.Uint[ident.Position](r), Until: wire.Uint[ident.Position](r),
 		Unpositioned: wire.List(r, func(r *wire.Reader) Unpositioned { return Unpositioned{wire.Word[ident.Version](r), ReadInflight(r)} }),
 	}
 	if s.IsZero() {

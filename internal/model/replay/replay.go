@@ -72,7 +72,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 	case entry.FromEarliest:
 	case entry.FromToken:
 		scan.Token = r.Token
-		scan.Token.StopsAtLive = false
+		scan.Token.StopsAtEnd = false
 	case entry.FromTime:
 		scan.Since = max(r.Time, 1)
 	case entry.FromAgo:
@@ -84,7 +84,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 	case t.LowerBound() < floor.Position, scan.Since != 0 && scan.Since <= floor.Time:
 		return entry.Scan{}, fmt.Errorf("%w: the log starts after %s", state.ErrPruned, floor.Time.Time().Format(timeLayout))
 	case t.IsPlain() && t.After < head.Position: // The token of a replay in progress keeps its own Live and Last.
-		t.Live, t.Last = head.Position, r.Last
+		t.ReplayEnd, t.Last = head.Position, r.Last
 	}
 	return scan, nil
 }
@@ -95,7 +95,7 @@ const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 func Values(head state.Head) entry.Scan {
 	scan := entry.Scan{At: head.Position, Pending: true, Replays: true}
 	if head.Position > 0 {
-		scan.Token = token.Token{After: head.Position, Live: head.Position, Values: true}
+		scan.Token = token.Token{After: head.Position, ReplayEnd: head.Position, Values: true}
 	}
 	return scan
 }

@@ -16,7 +16,7 @@ const generation ident.Generation = 7
 
 var (
 	filters = []string{"a"}
-	midway  = token.Token{After: 10, Live: 20, Key: token.Key{Position: 15}, Scope: token.ScopeOf(filters)}
+	midway  = token.Token{After: 10, ReplayEnd: 20, Key: token.Key{Position: 15}, Scope: token.ScopeOf(filters)}
 )
 
 func TestEveryOptionIsRead(t *testing.T) {
@@ -94,7 +94,7 @@ func fromToken(t token.Token, last token.Count) entry.Replay {
 
 func TestBeginAtEveryEdge(t *testing.T) {
 	head, floor := state.Head{Position: 20, Time: 9000}, entry.CutPoint{Position: 10, Time: 4000}
-	whole, served := token.Token{After: 10, Live: 20}, token.ServedByIsland{Site: 1, Through: 2}
+	whole, served := token.Token{After: 10, ReplayEnd: 20}, token.ServedByIsland{Site: 1, Through: 2}
 	for name, c := range map[string]struct {
 		replay  entry.Replay
 		whole   bool // nothing has left the log
@@ -103,27 +103,27 @@ func TestBeginAtEveryEdge(t *testing.T) {
 		refusal error
 	}{
 		"earliest":                     {token: whole},
-		"last":                         {replay: entry.Replay{Last: 3}, token: token.Token{After: 10, Live: 20, Last: 3}},
+		"last":                         {replay: entry.Replay{Last: 3}, token: token.Token{After: 10, ReplayEnd: 20, Last: 3}},
 		"a token below the floor":      {replay: fromToken(token.Plain(9), 0), refusal: state.ErrPruned},
 		"a token at the floor":         {replay: fromToken(token.Plain(10), 0), token: whole},
-		"a token and last":             {replay: fromToken(token.Plain(19), 3), token: token.Token{After: 19, Live: 20, Last: 3}},
+		"a token and last":             {replay: fromToken(token.Plain(19), 3), token: token.Token{After: 19, ReplayEnd: 20, Last: 3}},
 		"a token at the head":          {replay: fromToken(token.Plain(20), 3), token: token.Plain(20)},
-		"an island's token":            {replay: fromToken(token.Token{After: 12, ServedByIsland: served}, 0), token: token.Token{After: 12, Live: 20, ServedByIsland: served}},
+		"an island's token":            {replay: fromToken(token.Token{After: 12, ServedByIsland: served}, 0), token: token.Token{After: 12, ReplayEnd: 20, ServedByIsland: served}},
 		"an island's, below the floor": {replay: fromToken(token.Token{After: 9, ServedByIsland: served}, 0), refusal: state.ErrPruned},
 		"a token past the head":        {replay: fromToken(token.Plain(21), 0), refusal: replay.ErrAhead},
 		"midway, on its own terms":     {replay: fromToken(midway, 3), token: midway},
-		"midway, with an older live":   {replay: fromToken(token.Token{After: 12, Live: 15}, 0), token: token.Token{After: 12, Live: 15}},
-		"midway, below the floor":      {replay: fromToken(token.Token{After: 9, Live: 20, Last: 1, TopicAfter: 15}, 0), refusal: state.ErrPruned},
-		"midway, past the head":        {replay: fromToken(token.Token{After: 10, Live: 21}, 0), refusal: replay.ErrAhead},
+		"midway, with an older live":   {replay: fromToken(token.Token{After: 12, ReplayEnd: 15}, 0), token: token.Token{After: 12, ReplayEnd: 15}},
+		"midway, below the floor":      {replay: fromToken(token.Token{After: 9, ReplayEnd: 20, Last: 1, TopicAfter: 15}, 0), refusal: state.ErrPruned},
+		"midway, past the head":        {replay: fromToken(token.Token{After: 10, ReplayEnd: 21}, 0), refusal: replay.ErrAhead},
 		"the floor's time":             {replay: entry.Replay{Start: entry.FromTime, Time: 4000}, refusal: state.ErrPruned},
 		"just after it":                {replay: entry.Replay{Start: entry.FromTime, Time: 4001}, token: whole, since: 4001},
 		"the future":                   {replay: entry.Replay{Start: entry.FromTime, Time: 9001}, token: whole, since: 9001},
 		"1970":                         {replay: entry.Replay{Start: entry.FromTime}, refusal: state.ErrPruned},
-		"1970, of a whole log":         {replay: entry.Replay{Start: entry.FromTime}, whole: true, token: token.Token{Live: 20}, since: 1},
+		"1970, of a whole log":         {replay: entry.Replay{Start: entry.FromTime}, whole: true, token: token.Token{ReplayEnd: 20}, since: 1},
 		"back to the floor's time":     {replay: entry.Replay{Start: entry.FromAgo, Time: 5000}, refusal: state.ErrPruned},
 		"not quite so far":             {replay: entry.Replay{Start: entry.FromAgo, Time: 4999}, token: whole, since: 4001},
 		"back past 1970":               {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, refusal: state.ErrPruned},
-		"so far, in a whole log":       {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, whole: true, token: token.Token{Live: 20}, since: 1},
+		"so far, in a whole log":       {replay: entry.Replay{Start: entry.FromAgo, Time: 9001}, whole: true, token: token.Token{ReplayEnd: 20}, since: 1},
 	} {
 		start, want := floor, entry.Scan{}
 		if c.whole {

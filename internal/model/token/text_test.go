@@ -30,13 +30,13 @@ var (
 var pinned = map[string]token.Token{
 	"AQEjRWeJq83vAAAOhDbU":                                                         {},
 	"AQEjRWeJq83vAOgHdLvZfw":                                                       token.Plain(1000),
-	"AQEjRWeJq83vAegH6AcIsPB0":                                                     {After: 1000, Live: 2000},
-	"AQEjRWeJq83vA-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DbJCmxk":                      {After: 1000, Live: 2000, Key: key, Scope: scope},
-	"AQEjRWeJq83vE-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DaQNYIFqZw":                   {After: 1000, Live: 2000, Key: key, Scope: scope, LateUntil: 1700},
-	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw":                  {After: 1000, Live: 2000, Key: key, Scope: scope, Last: 5, TopicAfter: 1200},
-	"AQEjRWeJq83vC9APAAEAAAAAAAAAAAAAAAAAAKHcC6eQqrkNjhNtXw":                       {After: 2000, Live: 2000, Key: key, Scope: scope, Values: true},
+	"AQEjRWeJq83vAegH6AcIsPB0":                                                     {After: 1000, ReplayEnd: 2000},
+	"AQEjRWeJq83vA-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DbJCmxk":                      {After: 1000, ReplayEnd: 2000, Key: key, Scope: scope},
+	"AQEjRWeJq83vE-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DaQNYIFqZw":                   {After: 1000, ReplayEnd: 2000, Key: key, Scope: scope, LateUntil: 1700},
+	"AQEjRWeJq83vB-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQWwCV-yjvw":                  {After: 1000, ReplayEnd: 2000, Key: key, Scope: scope, Last: 5, TopicAfter: 1200},
+	"AQEjRWeJq83vC9APAAEAAAAAAAAAAAAAAAAAAKHcC6eQqrkNjhNtXw":                       {After: 2000, ReplayEnd: 2000, Key: key, Scope: scope, Values: true},
 	"AQEjRWeJq83vQOgHAAAAAAAAAFECAAAAAAAAAAPcSaQ":                                  {After: 1000, ServedByIsland: served},
-	"AQEjRWeJq83vY-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQAAAAAAAABRAgAAAAAAAAD3Gpaf": {After: 1000, Live: 2000, StopsAtLive: true, Key: key, Scope: scope, ServedByIsland: served},
+	"AQEjRWeJq83vY-gH6AcBAAAAAAAAAAAAAAAAAACh3AunkKq5DQAAAAAAAABRAgAAAAAAAAD3Gpaf": {After: 1000, ReplayEnd: 2000, StopsAtEnd: true, Key: key, Scope: scope, ServedByIsland: served},
 }
 
 func TestPinnedTexts(t *testing.T) {
@@ -74,15 +74,15 @@ func drawToken(t *rapid.T) token.Token {
 	if rapid.IntRange(0, 4).Draw(t, "plain") == 4 {
 		return tok
 	}
-	tok.Live = between(max(tok.After, 1), math.MaxInt64, "live")
-	tok.StopsAtLive = rapid.Bool().Draw(t, "pinned")
+	tok.ReplayEnd = between(max(tok.After, 1), math.MaxInt64, "live")
+	tok.StopsAtEnd = rapid.Bool().Draw(t, "pinned")
 	if rapid.Bool().Draw(t, "gap-aware") {
 		tok.Key.Stamp = ident.Stamp{Version: ident.Version(rapid.Uint64().Draw(t, "version")), Origin: ident.Incarnation(rapid.Uint64().Draw(t, "origin"))}
-		tok.Key.Position, tok.Scope, tok.LateUntil = between(1, tok.Live, "key"), scope, between(0, tok.Live, "late until")
+		tok.Key.Position, tok.Scope, tok.LateUntil = between(1, tok.ReplayEnd, "key"), scope, between(0, tok.ReplayEnd, "late until")
 	}
 	switch rapid.IntRange(0, 2).Draw(t, "by topic") {
 	case 1:
-		tok.Last, tok.TopicAfter = token.Count(between(1, ident.Position(token.MaxLast), "last")), between(0, tok.Live, "within")
+		tok.Last, tok.TopicAfter = token.Count(between(1, ident.Position(token.MaxLast), "last")), between(0, tok.ReplayEnd, "within")
 	case 2:
 		tok.Values = true
 	}
@@ -108,7 +108,7 @@ func TestTextKeepsEverythingAndNeedsNoEscaping(t *testing.T) {
 
 func TestLongestTokenIsRead(t *testing.T) {
 	const end = math.MaxInt64
-	want := token.Token{After: end / 2, Live: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, TopicAfter: end, ServedByIsland: served}
+	want := token.Token{After: end / 2, ReplayEnd: end, Key: token.Key{Position: end}, Scope: scope, LateUntil: end, Last: token.MaxLast, TopicAfter: end, ServedByIsland: served}
 	if got, err := token.Parse(want.Text(generation), generation, filters); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -174,14 +174,14 @@ func TestMadeUpTokensAreRefused(t *testing.T) {
 	}
 	for what, tok := range map[string]token.Token{
 		"past every log":       {After: math.MaxInt64 + 1},
-		"live before after":    {After: 9, Live: 5},
-		"a key above live":     {Live: 1499, Key: key, Scope: scope},
-		"within above live":    {Live: 5, Last: 1, TopicAfter: 6},
-		"a run above live":     {Live: 1500, Key: key, Scope: scope, LateUntil: 1501},
-		"a run without a key":  {Live: 5, LateUntil: 3},
-		"too many":             {Live: 5, Last: token.MaxLast + 1},
-		"last and values":      {Live: 5, Last: 1, Values: true},
-		"plain, and pinned":    {After: 5, StopsAtLive: true},
+		"live before after":    {After: 9, ReplayEnd: 5},
+		"a key above live":     {ReplayEnd: 1499, Key: key, Scope: scope},
+		"within above live":    {ReplayEnd: 5, Last: 1, TopicAfter: 6},
+		"a run above live":     {ReplayEnd: 1500, Key: key, Scope: scope, LateUntil: 1501},
+		"a run without a key":  {ReplayEnd: 5, LateUntil: 3},
+		"too many":             {ReplayEnd: 5, Last: token.MaxLast + 1},
+		"last and values":      {ReplayEnd: 5, Last: 1, Values: true},
+		"plain, and pinned":    {After: 5, StopsAtEnd: true},
 		"plain, with last":     {After: 5, Last: 1},
 		"plain, among values":  {After: 5, Values: true},
 		"plain, and gap-aware": {After: 5, Key: token.Key{Stamp: key.Stamp}, Scope: scope},

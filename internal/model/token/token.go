@@ -37,10 +37,10 @@ type Count uint32
 type Token struct {
 	// After is the position up to which the reader needs nothing more.
 	After ident.Position
-	// Live is the last position of the replay, and zero once the replay is over.
-	Live ident.Position
-	// StopsAtLive marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
-	StopsAtLive bool
+	// ReplayEnd is the last position of the replay, and zero once the replay is over.
+	ReplayEnd ident.Position
+	// StopsAtEnd marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
+	StopsAtEnd bool
 	// Key is the last message that was sent out of position order. Scope is the filters that it was sent for, because
 	// with other filters the token would skip messages that were never sent.
 	Key   Key
@@ -63,7 +63,7 @@ type Token struct {
 func Plain(p ident.Position) Token { return Token{After: p} }
 
 // IsPlain reports whether no replay is in progress.
-func (t Token) IsPlain() bool { return t.Live == 0 }
+func (t Token) IsPlain() bool { return t.ReplayEnd == 0 }
 
 // IsGapAware reports whether t covers messages above its lower bound.
 func (t Token) IsGapAware() bool { return t.Key != Key{} }
@@ -75,17 +75,17 @@ func (t Token) ByTopic() bool { return t.Last != 0 || t.Values }
 func (t Token) LowerBound() ident.Position { return t.After }
 
 // UpperBound returns the position above which t covers nothing.
-func (t Token) UpperBound() ident.Position { return max(t.After, t.Live) }
+func (t Token) UpperBound() ident.Position { return max(t.After, t.ReplayEnd) }
 
 // Covers reports whether a resume from t leaves out the message at key. If t goes topic by topic, that message must be
 // of the current topic.
 func (t Token) Covers(key Key) bool {
-	return key.Position <= max(t.After, t.TopicAfter) || key.Position <= t.Live && key.Compare(t.Key) <= 0
+	return key.Position <= max(t.After, t.TopicAfter) || key.Position <= t.ReplayEnd && key.Compare(t.Key) <= 0
 }
 
 // Advance returns a token that also covers the log up to p, for a reader that goes in position order.
 func (t Token) Advance(p ident.Position) Token {
-	if p >= t.Live {
+	if p >= t.ReplayEnd {
 		return Plain(max(p, t.After))
 	}
 	t.After = max(p, t.After)
@@ -108,15 +108,15 @@ func (t Token) AdvanceSorted(key Key, late bool) Token {
 
 // NextTopic returns t without its state for the current topic.
 func (t Token) NextTopic() Token {
-	return Token{After: t.After, Live: t.Live, Last: t.Last, Values: t.Values, ServedByIsland: t.ServedByIsland}
+	return Token{After: t.After, ReplayEnd: t.ReplayEnd, Last: t.Last, Values: t.Values, ServedByIsland: t.ServedByIsland}
 }
 
 // Append appends the encoding of t. Unlike Text, it does not name the cluster.
 func (t Token) Append(b []byte) []byte {
-	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.StopsAtLive, t.ServedByIsland.Site != 0)
+	b = wire.AppendFlags(b, !t.IsPlain(), t.IsGapAware(), t.Last != 0, t.Values, t.LateUntil != 0, t.StopsAtEnd, t.ServedByIsland.Site != 0)
 	b = wire.AppendUint(b, t.After)
 	if !t.IsPlain() {
-		b = wire.AppendUint(b, t.Live-t.After)
+		b = wire.AppendUint(b, t.ReplayEnd-t.After)
 	}
 	if t.IsGapAware() {
 		b = wire.AppendWord(wire.AppendWord(b, t.Key.Stamp.Version), t.Key.Stamp.Origin)
@@ -138,27 +138,27 @@ func (t Token) Append(b []byte) []byte {
 func Read(r *wire.Reader) Token {
 	var t Token
 	var isReplay, hasKey, hasLast, hasLateUntil, hasServed bool
-	r.Flags(&isReplay, &hasKey, &hasLast, &t.Values, &hasLateUntil, &t.StopsAtLive, &hasServed)
+	r.Flags(&isReplay, &hasKey, &hasLast, &t.Values, &hasLateUntil, &t.StopsAtEnd, &hasServed)
 	t.After = wire.UpTo(r, maxPosition)
 	if isReplay {
-		t.Live = t.After + wire.UpTo(r, maxPosition-t.After)
+		t.ReplayEnd = t.After + wire.UpTo(r, maxPosition-t.After)
 	}
 	if hasKey {
 		t.Key.Stamp = ident.Stamp{Version: wire.Word[ident.Version](r), Origin: wire.Word[ident.Incarnation](r)}
-		t.Key.Position, t.Scope = wire.UpTo(r, t.Live), wire.Uint[Scope](r)
+		t.Key.Position, t.Scope = wire.UpTo(r, t.ReplayEnd), wire.Uint[Scope](r)
 	}
 	if hasLast {
-		t.Last, t.TopicAfter = wire.UpTo(r, MaxLast), wire.UpTo(r, t.Live)
+		t.Last, t.TopicAfter = wire.UpTo(r, MaxLast), wire.UpTo(r, t.ReplayEnd)
 	}
 	if hasLateUntil {
-		t.LateUntil = wire.UpTo(r, t.Live)
+		t.LateUntil = wire.UpTo(r, t.ReplayEnd)
 	}
 	if hasServed {
 		t.ServedByIsland = ReadServedByIsland(r)
 	}
 	flagsMatch := isReplay != t.IsPlain() && hasKey == t.IsGapAware() && hasLast == (t.Last != 0) &&
 		hasLateUntil == (t.LateUntil != 0) && hasServed == (t.ServedByIsland.Site != 0)
-	if !flagsMatch || !isReplay && (hasKey || t.ByTopic() || t.StopsAtLive) || hasLast && t.Values || hasLateUntil && !hasKey {
+	if !flagsMatch || !isReplay && (hasKey || t.ByTopic() || t.StopsAtEnd) || hasLast && t.Values || hasLateUntil && !hasKey {
 		r.Fail(errContradicts)
 	}
 	return t

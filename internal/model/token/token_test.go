@@ -59,7 +59,7 @@ func TestInVersionOrderATokenCoversExactlyWhatWasSent(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		log := drawTopic(t)
 		after, live := drawSpan(t)
-		start := token.Token{After: after, Live: live, ServedByIsland: served, Last: rapid.SampledFrom([]token.Count{0, 100}).Draw(t, "last")}
+		start := token.Token{After: after, ReplayEnd: live, ServedByIsland: served, Last: rapid.SampledFrom([]token.Count{0, 100}).Draw(t, "last")}
 		tok, sent := start, map[message]bool{}
 		for _, next := range slices.SortedStableFunc(slices.Values(log), func(a, b message) int { return a.Stamp.Compare(b.Stamp) }) {
 			if next.Position <= after || next.Position > live {
@@ -84,7 +84,7 @@ func TestInPositionOrderATokenNeverGoesBackAndTurnsPlainAtLive(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		log := drawTopic(t)
 		reached, live := drawSpan(t)
-		tok := token.Token{After: reached, Live: live, ServedByIsland: served}
+		tok := token.Token{After: reached, ReplayEnd: live, ServedByIsland: served}
 		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 60), 1, 8).Draw(t, "steps") {
 			p := ident.Position(step)
 			tok, reached = tok.Advance(p), max(reached, p)
@@ -98,7 +98,7 @@ func TestInPositionOrderATokenNeverGoesBackAndTurnsPlainAtLive(t *testing.T) {
 
 func TestARunOfLateMessagesEndsWithTheNextInOrder(t *testing.T) {
 	for _, last := range []token.Count{0, 5} {
-		tok := token.Token{Live: 9, LateUntil: 5, Last: last}.AdvanceSorted(token.Key{Position: 3}, true)
+		tok := token.Token{ReplayEnd: 9, LateUntil: 5, Last: last}.AdvanceSorted(token.Key{Position: 3}, true)
 		if next := tok.AdvanceSorted(token.Key{Position: 6}, false); tok.LateUntil != 5 || next.LateUntil != 0 || tok.NextTopic().LateUntil != 0 {
 			t.Errorf("after a late message %+v, and after one in order %+v", tok, next)
 		}

@@ -184,11 +184,11 @@ func (h *Hold) Moved(n int) {
 	})
 }
 
-// Pause suspends the deadline while the upload waits for the broker, and not for its client.
-func (h *Hold) Pause() { h.change(func(h *Hold) { h.deadline = time.Time{} }) }
+// StopClock suspends the deadline while the upload waits for the broker, and not for its client.
+func (h *Hold) StopClock() { h.change(func(h *Hold) { h.deadline = time.Time{} }) }
 
-// Resume undoes Pause.
-func (h *Hold) Resume() { h.change(func(h *Hold) { h.deadline = time.Now().Add(slack) }) }
+// StartClock undoes Pause.
+func (h *Hold) StartClock() { h.change(func(h *Hold) { h.deadline = time.Now().Add(slack) }) }
 
 // Release gives the share back, or gives up waiting for it. It may be called again.
 func (h *Hold) Release() {

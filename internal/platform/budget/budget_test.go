@@ -58,7 +58,7 @@ func TestHolderIsEvictedOnlyIfItLagsWhileAnotherWaits(t *testing.T) {
 		"silent":               {func(*budget.Hold) {}, true, true},
 		"trickling":            {func(h *budget.Hold) { h.Moved(1) }, true, true},
 		"moving":               {func(h *budget.Hold) { h.Moved(size / 50) }, true, false},
-		"waiting for the node": {(*budget.Hold).Pause, true, false},
+		"waiting for the node": {(*budget.Hold).StopClock, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -173,7 +173,7 @@ func TestSlowHolderOutlastsACrowdThatWaitsForTheNode(t *testing.T) {
 		b := budget.New(100)
 		slow := take(t, b, 25)
 		for range 3 {
-			take(t, b, 25).hold.Pause()
+			take(t, b, 25).hold.StopClock()
 		}
 		waiter := take(t, b, 25)
 		if time.Sleep(time.Hour); happened(slow.evicted) || happened(waiter.granted) {

@@ -80,7 +80,7 @@ func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err err
 		h.Release()
 		return nil, nil, err
 	}
-	h.Pause()
+	h.StopClock()
 	return whole, h, nil
 }
 
@@ -94,7 +94,7 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 		if err := s.awaitMemory(ctx, u, h); err != nil {
 			return nil, err
 		}
-		h.Resume()
+		h.StartClock()
 		return u.readAll()
 	}
 	defer file.Close()
@@ -116,9 +116,9 @@ func (s *spool) read(ctx context.Context, u Upload, h *Hold) ([]byte, error) {
 }
 
 func (s *spool) awaitMemory(ctx context.Context, u Upload, h *Hold) (err error) {
-	h.Pause()
+	h.StopClock()
 	h.memory, err = u.take(ctx, s.loaded)
-	h.Pause()
+	h.StopClock()
 	return err
 }
 

@@ -128,7 +128,7 @@ func TestUploadEndsTheSameWhereverItIsKept(t *testing.T) {
 func TestTimeoutLimitsTheWaitForTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := budget.New(10)
-		take(t, b, 10).hold.Pause()
+		take(t, b, 10).hold.StopClock()
 		if _, _, err := b.Read(t.Context(), budget.Upload{Size: 5, Timeout: time.Second}); !errors.Is(err, budget.ErrTimeout) {
 			t.Errorf("the upload ends with %v", err)
 		}

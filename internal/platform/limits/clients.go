@@ -64,8 +64,8 @@ const (
 	// SharedSubscriptions bounds the groups of one session. Apply rebalances each of them when the
 	// session connects or leaves.
 	SharedSubscriptions = 256
-	// UnboundBytes bounds the QoS 2 deliveries that wait for their packet ids to be committed.
-	UnboundBytes = 1 * MiB
+	// HeldDeliveryBytes bounds the QoS 2 deliveries that wait for their packet ids to be committed.
+	HeldDeliveryBytes = 1 * MiB
 	// Uncommitted bounds the deliveries that await a client's commit. UnreadBytes and
 	// CommitTimeoutSeconds are the defaults for such a client's window and timeout.
 	Uncommitted          = 8192

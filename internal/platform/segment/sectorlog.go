@@ -136,12 +136,12 @@ func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) error {
 	if err = l.files.Sync(); err == nil && l.offsetOf(to) == 0 {
 		err = l.files.Close() // The file is full, and the next Sync need not include it.
 	}
-	return notFull(err)
+	return asFatal(err)
 }
 
-// notFull hides the kind of a sync's error. A failed sync may have dropped data, so it must not
+// asFatal hides the kind of a sync's error. A failed sync may have dropped data, so it must not
 // pass for a full disk, after which the caller would go on.
-func notFull(err error) error {
+func asFatal(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -179,7 +179,7 @@ func (l *SectorLog) adopt(path string, number uint64) error {
 		return err
 	}
 	if err := fsutil.SyncDir(l.config.FS, l.config.Dir); err != nil {
-		return notFull(err)
+		return asFatal(err)
 	}
 	l.files.setListed(number, true)
 	return nil

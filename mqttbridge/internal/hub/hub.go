@@ -89,7 +89,7 @@ func (h *Hub) dispatch(applied state.Applied) {
 		switch e := event.(type) {
 		case *state.Message:
 			if e.Position > runEnd {
-				runEnd = endOfRun(applied.Events[i:])
+				runEnd = lastBeforeSessionEvent(applied.Events[i:])
 			}
 			h.dispatchMessage(e, runEnd)
 		case state.SessionEvent:

@@ -49,9 +49,9 @@ const (
 	floodPause = 250 * time.Millisecond
 )
 
-// endOfRun is the position of the last message before the first session event. A connection must not read
+// lastBeforeSessionEvent is the position of the last message before the first session event. A connection must not read
 // the store past such an event before it has been told of it, so messages are skipped a run at a time.
-func endOfRun(events []state.Event) (end ident.Position) {
+func lastBeforeSessionEvent(events []state.Event) (end ident.Position) {
 	for _, event := range events {
 		switch e := event.(type) {
 		case *state.Message:

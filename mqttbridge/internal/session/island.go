@@ -131,7 +131,7 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	} else if s.InGroup() {
 		i.mustRebase, s.urgency = true, Now
 	}
-	s.servePassedSubscribes()
+	s.markPassedSubscribes()
 }
 
 // needsRebase reports whether the fork may have made sub. That includes one that starts exactly at the base: the island
@@ -189,9 +189,9 @@ func (s *Session) clusterMeta(meta *entry.Meta) *entry.Meta {
 	switch {
 	case t.UpperBound() <= limit:
 	case t.Values: // A resume then repeats the retained values.
-		t = token.Token{After: limit, Live: limit, Values: limit > 0}
+		t = token.Token{After: limit, ReplayEnd: limit, Values: limit > 0}
 	case t.IsPlain() && t.ServedByIsland.Site == 0:
-		t = token.Token{After: limit, ServedByIsland: s.servedAndSent()}
+		t = token.Token{After: limit, ServedByIsland: s.servedBeforeResends()}
 	default:
 		t = token.Token{After: min(t.After, limit), ServedByIsland: t.ServedByIsland}
 	}

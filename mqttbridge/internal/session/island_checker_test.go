@@ -167,7 +167,7 @@ func (d *islandChecker) reported(_ *link, p *entry.Progress) {
 	if d.reports = append(d.reports, d.tick()); p.Island == nil {
 		return
 	}
-	positions := []ident.Position{p.Cursor, p.ServedAhead.BelowQoS2Through, p.ServedAhead.Until}
+	positions := []ident.Position{p.Cursor, p.ServedAhead.QoS01Through, p.ServedAhead.Until}
 	inflight := slices.Clone(p.Inflight)
 	for _, e := range p.ServedAhead.Unpositioned {
 		inflight = append(inflight, e.Inflight)
@@ -180,7 +180,7 @@ func (d *islandChecker) reported(_ *link, p *entry.Progress) {
 	if slices.Max(positions) > p.Island.Base {
 		d.t.Fatalf("%+v has a position above the base", *p)
 	}
-	if p.ServedAhead.BelowQoS2Through != 0 {
+	if p.ServedAhead.QoS01Through != 0 {
 		d.paths["held for the heal"]++
 	}
 }

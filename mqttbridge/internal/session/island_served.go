@@ -40,7 +40,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 	case resend:
 		s.window.inUse.remove(f.ID)
 		d = s.drop(stats.Denied)
-	case m.Position <= s.served.BelowQoS2Through && m.QoS < 2 || s.conn.Sites.WasServed(m, s.served.ServedByIsland): // An island has served m.
+	case m.Position <= s.served.QoS01Through && m.QoS < 2 || s.conn.Sites.WasServed(m, s.served.ServedByIsland): // An island has served m.
 		s.assignPosition(m)
 	default:
 		d = s.logDelivery(m, now)
@@ -100,7 +100,7 @@ func (s *Session) tokenAfter(m *state.Message) token.Token {
 	if s.isForkPosition(m.Position) {
 		t.ServedByIsland = token.ServedByIsland{Site: s.island.Site, Through: m.Stamp.Version}
 	} else if s.island != nil || m.Position < s.served.Until {
-		t.ServedByIsland = s.servedAndSent()
+		t.ServedByIsland = s.servedBeforeResends()
 	}
 	return t
 }
@@ -115,7 +115,7 @@ func (s *Session) markServed(version ident.Version) {
 	s.noteChange(nil)
 }
 
-func (s *Session) servePassedSubscribes() {
+func (s *Session) markPassedSubscribes() {
 	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {
 		s.markServed(pop(&i.subscribes).version)
 	}
@@ -131,14 +131,14 @@ func (s *Session) forgetUnpositioned() {
 // Served tells ReadLog what an island has dealt with. The read decides anew by served which messages are superseded, and
 // may skip the messages that were sent. Both results are zero for a group.
 func (s *Session) Served() (served entry.ServedAhead, sent token.ServedByIsland) {
-	if s.reading != nil {
+	if s.readingGroup != nil {
 		return served, sent
 	}
-	return s.served, s.servedAndSent()
+	return s.served, s.servedBeforeResends()
 }
 
-// servedAndSent is what was served, up to the first delivery that must be sent again.
-func (s *Session) servedAndSent() token.ServedByIsland {
+// servedBeforeResends is what was served, up to the first delivery that must be sent again.
+func (s *Session) servedBeforeResends() token.ServedByIsland {
 	sent := s.served.ServedByIsland
 	for version := range s.unpositioned {
 		sent.Through = min(sent.Through, version-1)
@@ -170,10 +170,10 @@ func (s *Session) reportServed() entry.ServedAhead {
 
 // updateServed brings served up to date with the own stream, and forgets it once the stream is past all of it.
 func (s *Session) updateServed() {
-	s.servePassedSubscribes()
+	s.markPassedSubscribes()
 	switch i := s.island; {
 	case i != nil && i.firstDeferred != 0:
-		s.served.BelowQoS2Through = max(s.served.BelowQoS2Through, min(s.own.cursor, i.Base))
+		s.served.QoS01Through = max(s.served.QoS01Through, min(s.own.cursor, i.Base))
 	case i == nil && !s.served.IsZero() && s.own.cursor >= s.served.Until:
 		s.forgetUnpositioned()
 		s.served, s.awaitingPosition = entry.ServedAhead{}, nil

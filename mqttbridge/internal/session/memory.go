@@ -15,9 +15,9 @@ func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 	}
 	replace(s.own.page.Messages)
 	replace(s.resendMessages)
-	if s.reading != nil {
-		replace(s.reading.stream.page.Messages)
-		replace(s.reading.pendingMessages)
+	if s.readingGroup != nil {
+		replace(s.readingGroup.stream.page.Messages)
+		replace(s.readingGroup.pendingMessages)
 	}
 	if s.retainedPage != nil {
 		replace(s.retainedPage.Messages)

@@ -70,10 +70,10 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 		}
 	}
 	if d, step := s.held.take(s.clusterProgress()); step != Wait {
-		s.reading = nil
+		s.readingGroup = nil
 		return d, step
 	}
-	for s.held.bytes < limits.UnboundBytes {
+	for s.held.bytes < limits.HeldDeliveryBytes {
 		out, step := s.nextFromStreams(now)
 		if step != Publish || out.waitsFor == 0 && len(s.held.deliveries) == 0 {
 			return out.Delivery, step
@@ -88,7 +88,7 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 // nextResend ignores message expiry, because the delivery has begun [MQTT-4.3.3-7]. It returns Publish without a message
 // if it has dropped the delivery.
 func (s *Session) nextResend() (Delivery, Step) {
-	s.reading = nil
+	s.readingGroup = nil
 	switch {
 	case s.window.toResend[0].Awaits == entry.Pubcomp:
 		return Delivery{ID: s.window.resend().ID}, Release
@@ -143,11 +143,11 @@ func (s *Session) mayResend(m *state.Message) bool {
 func (s *Session) nextFromStreams(now ident.SteadyTime) (out outgoing, step Step) {
 	for tries := len(s.groups) + 1; tries > 0 && step == Wait; tries-- {
 		if s.turn++; s.turn > len(s.groups) {
-			s.turn, s.reading = 0, nil
+			s.turn, s.readingGroup = 0, nil
 			out, step = s.nextOwn(now)
 		} else {
-			s.reading = s.groups[s.turn-1]
-			out, step = s.nextFromGroup(s.reading, now)
+			s.readingGroup = s.groups[s.turn-1]
+			out, step = s.nextFromGroup(s.readingGroup, now)
 		}
 	}
 	return out, step

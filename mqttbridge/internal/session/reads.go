@@ -33,8 +33,8 @@ func (s *Session) FeedLive(pattern string, live state.LivePage) {
 // PositionsToRead lists the messages for ReadMessages. It is enough to read the first few.
 func (s *Session) PositionsToRead() (positions []ident.Position) {
 	switch {
-	case s.reading != nil:
-		return s.reading.pending
+	case s.readingGroup != nil:
+		return s.readingGroup.pending
 	case len(s.window.toResend) > 0:
 		for _, f := range s.window.toResend {
 			if f.Awaits != entry.Pubcomp {
@@ -54,8 +54,8 @@ func (s *Session) PositionsToRead() (positions []ident.Position) {
 // FeedMessages completes ReadMessages.
 func (s *Session) FeedMessages(messages []*state.Message) {
 	switch {
-	case s.reading != nil:
-		s.reading.pendingMessages = messages
+	case s.readingGroup != nil:
+		s.readingGroup.pendingMessages = messages
 	case len(s.window.toResend) > 0:
 		s.resendMessages = messages
 	default:
@@ -93,7 +93,7 @@ func (s *Session) FeedReplay(page state.ReplayPage) { s.replayPage = &page }
 
 // BacklogToRead is the part of the log for ReadLog. It is enough to read its first page.
 func (s *Session) BacklogToRead() (filters []string, after, through ident.Position) {
-	if g := s.reading; g != nil {
+	if g := s.readingGroup; g != nil {
 		filter, _ := topic.Shared(g.pattern)
 		return []string{filter}, g.stream.cursor, g.stream.live.After
 	}
@@ -102,11 +102,11 @@ func (s *Session) BacklogToRead() (filters []string, after, through ident.Positi
 
 // LanesToRead is the lanes that ReadLog is to read, or nil if it reads for the own stream.
 func (s *Session) LanesToRead() *state.Share {
-	if s.reading == nil {
+	if s.readingGroup == nil {
 		return nil
 	}
-	share := &state.Share{Routing: s.reading.routing}
-	for number := range s.reading.lanes {
+	share := &state.Share{Routing: s.readingGroup.routing}
+	for number := range s.readingGroup.lanes {
 		share.Lanes[number] = true
 	}
 	return share
@@ -114,8 +114,8 @@ func (s *Session) LanesToRead() *state.Share {
 
 // BacklogOwner is the session or the group whose backlog ReadLog is to read.
 func (s *Session) BacklogOwner() entry.Owner {
-	if s.reading != nil {
-		return entry.Owner{IsGroup: true, Name: s.reading.pattern}
+	if s.readingGroup != nil {
+		return entry.Owner{IsGroup: true, Name: s.readingGroup.pattern}
 	}
 	return entry.Owner{Name: s.conn.Client}
 }
@@ -131,8 +131,8 @@ func (s *Session) WouldMissQoS0(through ident.Position) bool {
 
 // FeedBacklog completes ReadLog.
 func (s *Session) FeedBacklog(page state.LogPage) {
-	if s.reading != nil {
-		s.reading.stream.page = page
+	if s.readingGroup != nil {
+		s.readingGroup.stream.page = page
 	} else {
 		s.own.page = page
 	}

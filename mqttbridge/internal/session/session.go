@@ -61,9 +61,9 @@ type Session struct {
 	groupByPattern map[string]*group
 	// turn is the stream that was tried last: 0 for the own stream, and i+1 for groups[i].
 	turn int
-	// reading is the group that the last step asked to read for. It is nil for any other read.
-	reading     *group
-	deniedGroup string
+	// readingGroup is the group that the last step asked to read for. It is nil for any other read.
+	readingGroup *group
+	deniedGroup  string
 	// oldestAcked is the earliest delivery that the client has answered since the last Tick, or zero.
 	oldestAcked extension.Serial
 

@@ -71,7 +71,7 @@ func (s *Session) nextOwn(now ident.SteadyTime) (out outgoing, step Step) {
 	}
 	for step = Publish; step == Publish && out.Message == nil; {
 		s.own.advance(s.nextScanAt())
-		s.servePassedSubscribes()
+		s.markPassedSubscribes()
 		switch {
 		case s.own.cursor < s.nextScanAt():
 			out, step = s.nextFromLog(now)

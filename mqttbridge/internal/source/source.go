@@ -94,7 +94,7 @@ func (from *Source) backlog(s *session.Session) (state.LogPage, error) {
 	}
 	// The rest matters only if an island has served the session ahead of the cluster's log.
 	if err == nil {
-		err = from.markSuperseded(page.Messages, served.BelowQoS2Through)
+		err = from.markSuperseded(page.Messages, served.QoS01Through)
 	}
 	if err == nil {
 		page.Messages, err = from.Store().Unheard(page.Messages, sent)

@@ -46,7 +46,7 @@ func throttle(handler http.Handler) http.Handler {
 	scheduler := fair.NewScheduler(limits.StartingRequests * fair.HalfTheCores())
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		throttled := throttledWriter{w, r.Context(), scheduler, &socketOf(r).throttling}
-		throttled.yield()
+		throttled.letOthersRun()
 		handler.ServeHTTP(throttled, r)
 	})
 }
@@ -58,8 +58,8 @@ type throttledWriter struct {
 	account   *fair.Account
 }
 
-// yield waits for the connection's turn, and lets the other runnable goroutines run during it.
-func (w throttledWriter) yield() {
+// letOthersRun waits for the connection's turn, and lets the other runnable goroutines run during it.
+func (w throttledWriter) letOthersRun() {
 	// The wait fails only if the client has closed its side. It may still read the response, so the request goes on.
 	if turn, err := w.scheduler.Wait(w.ctx, w.account); err == nil {
 		runtime.Gosched()
@@ -70,7 +70,7 @@ func (w throttledWriter) yield() {
 func (w throttledWriter) Write(p []byte) (written int, _ error) {
 	for part := range slices.Chunk(p, limits.PageBytes) {
 		if len(part) > limits.SmallBodyBytes {
-			w.yield()
+			w.letOthersRun()
 		}
 		n, err := w.ResponseWriter.Write(part)
 		written += n
@@ -105,8 +105,8 @@ type readAccount struct {
 // storeTurn is the store during a request's turn.
 type storeTurn struct {
 	store.Reader
-	// yield ends the turn and waits for the next. A search of unbounded length must call it between its reads.
-	yield func() error
+	// nextTurn ends the turn and waits for the next. A search of unbounded length must call it between its reads.
+	nextTurn func() error
 }
 
 // readFunc reads from the store, and encodes what it finds into out.

@@ -25,7 +25,7 @@ func (a *API) getHistory(w http.ResponseWriter, r *request) error {
 	}
 	p := historyPager{API: a, filters: filters, skipLate: options.SkipLate, head: scan.At, pinned: true}
 	if from, err := token.Parse(options.From, a.Replicator.Generation(), filters); err == nil {
-		p.pinned = from.IsPlain() || from.StopsAtLive
+		p.pinned = from.IsPlain() || from.StopsAtEnd
 	}
 	return replyFromStore(a, w, r, func(from storeTurn) (api.History, error) { return p.page(scan, from) })
 }
@@ -84,12 +84,12 @@ type historyPager struct {
 // page reads until it has some messages or the scan ends.
 func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History, err error) {
 	if !scan.Token.IsPlain() {
-		scan.At = scan.Token.Live
+		scan.At = scan.Token.ReplayEnd
 	}
 	page := state.ReplayPage{Next: scan}
 	for reads := 0; page.Next.Pending && len(page.Items) == 0; reads++ {
 		if reads > 0 {
-			if err := from.yield(); err != nil {
+			if err := from.nextTurn(); err != nil {
 				return answer, err
 			}
 		}
@@ -103,7 +103,7 @@ func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History,
 	}
 	next := resume
 	if !p.pinned && !page.Next.Pending && scan.At < p.head {
-		p.pinned, next.Live = true, p.head
+		p.pinned, next.ReplayEnd = true, p.head
 		if len(page.Items) == 0 {
 			return p.page(entry.Scan{Pending: true, Replays: true, Token: next}, from)
 		}
@@ -114,7 +114,7 @@ func (p historyPager) page(scan entry.Scan, from storeTurn) (answer api.History,
 	for i, item := range page.Items {
 		answer.Messages[i] = p.describeMessage(item.Message, item.Token)
 	}
-	next.StopsAtLive = p.pinned
+	next.StopsAtEnd = p.pinned
 	if !next.IsPlain() {
 		answer.Next = next.Text(generation)
 	}

@@ -43,7 +43,7 @@ func (m *Manager) Discover(ctx context.Context) ([]member.Membership, error) {
 		}
 		// The clock is read before the calls, so that a call which comes in time is never missed.
 		listening := time.Until(listenUntil)
-		if call, called := m.pendingCall(); called && generation == 0 {
+		if call, called := m.takeForeignCall(); called && generation == 0 {
 			m.Logger.Info("a member of a cluster has called this node", "peer", call.From.ID.Name(), "address", call.From.Addr)
 			m.NodeFile.Learn(call.From)
 			generation = call.Generation

@@ -74,7 +74,7 @@ func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
 	}
 }
 
-func (m *Manager) pendingCall() (call peernet.ForeignCall, called bool) {
+func (m *Manager) takeForeignCall() (call peernet.ForeignCall, called bool) {
 	if m.EphemeralPort { // Any call was meant for an earlier user of the port.
 		return call, false
 	}

@@ -58,14 +58,14 @@ func (s *sharedAccounts) next() *fair.Account {
 // admit returns once it is the writer's turn and the log has capacity. If it waited, it released the lock.
 func (l *Log) admit(ctx context.Context, writer *fair.Account, cost int, p policy) (waited bool, _ error) {
 	if hasTurn := l.tryTurn(writer, cost); !hasTurn {
-		if err := l.awaitTurn(ctx, writer, cost); err != nil && !p.sentOnce {
+		if err := l.awaitTurn(ctx, writer, cost); err != nil && !p.neverResent {
 			return true, err
 		}
 	} else if !l.isFull(p) {
 		return false, nil
 	}
 	err := l.awaitCapacity(ctx, p)
-	if p.sentOnce && p.midPayload && ctx.Err() != nil { // Nobody would send the rest of this payload again.
+	if p.neverResent && p.midPayload && ctx.Err() != nil { // Nobody would send the rest of this payload again.
 		return true, nil
 	}
 	return true, err

@@ -41,10 +41,10 @@ type policy struct {
 	neverWaits bool
 	// ackOnSync lets a log on disk acknowledge the entry once it is fsynced.
 	ackOnSync bool
-	// sentOnce is for a publish that its client will not send again, and for its pieces. If its connection
+	// neverResent is for a publish that its client will not send again, and for its pieces. If its connection
 	// is ending, such an entry needs capacity but no turn: waiting on would keep the connection from
 	// reading the acknowledgements and the DISCONNECT that follow the publish.
-	sentOnce bool
+	neverResent bool
 	// midPayload is for all of a large publish but its first piece. These entries may exceed the
 	// limit on disk, since the earlier pieces cannot be trimmed until the payload is whole.
 	midPayload bool
@@ -54,7 +54,7 @@ type policy struct {
 func policyOf(e entry.Entry, acknowledge func()) policy {
 	switch op := e.Op.(type) {
 	case *entry.Publish:
-		return policy{neverWaits: op.WillOf != nil, ackOnSync: !op.AwaitsQuorum, sentOnce: op.QoS == 0 && !op.Confirm && acknowledge == nil}
+		return policy{neverWaits: op.WillOf != nil, ackOnSync: !op.AwaitsQuorum, neverResent: op.QoS == 0 && !op.Confirm && acknowledge == nil}
 	case *entry.Progress, *entry.Disconnect:
 		return policy{neverWaits: true}
 	case *entry.Noop:

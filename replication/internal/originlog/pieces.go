@@ -34,7 +34,7 @@ func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e e
 	whole := policyOf(e, acknowledge)
 	// As with any append, an ended context matters only if there is a need to wait.
 	if acquired := s.splitting.TryAcquire(1); !acquired && s.splitting.Acquire(ctx, 1) != nil {
-		if whole.sentOnce { // The publish can neither wait nor be sent again, so it goes as one entry.
+		if whole.neverResent { // The publish can neither wait nor be sent again, so it goes as one entry.
 			return l.AppendFor(ctx, writer, e, nil)
 		}
 		return context.Cause(ctx)
@@ -43,7 +43,7 @@ func (s *Splitter) Append(ctx context.Context, l *Log, writer *fair.Account, e e
 
 	publish := *e.Op.(*entry.Publish)
 	last, _ := l.Seqs()
-	piece, p := entry.Piece{Start: last + 1, Size: uint32(len(publish.Payload))}, policy{sentOnce: whole.sentOnce}
+	piece, p := entry.Piece{Start: last + 1, Size: uint32(len(publish.Payload))}, policy{neverResent: whole.neverResent}
 	var err error
 	for piece.Data = range slices.Chunk(publish.Payload, limits.PieceBytes) {
 		if err = l.add(ctx, writer, entry.Entry{Epoch: e.Epoch, Op: &piece}, nil, p); err != nil {

@@ -231,7 +231,7 @@ func TestDamageToAnOpenLogEndsItsUse(t *testing.T) {
 			if byReading && !s.reads(what, l) && !s.isDamage(what, l.Claim("a-1")) || !byReading && !s.isDamage(what, l.Verify(t.Context())) {
 				t.Fatalf("%s went unnoticed", what)
 			}
-			if l.Err() == nil || l.StoreLog(&raft.Log{Index: l.held().last + 1}) == nil || l.SetUint64([]byte(voteTermKey), 3) == nil {
+			if l.Err() == nil || l.StoreLog(&raft.Log{Index: l.entryRange().last + 1}) == nil || l.SetUint64([]byte(voteTermKey), 3) == nil {
 				t.Errorf("after %s the log still takes entries or votes", what)
 			}
 		}
@@ -317,7 +317,7 @@ func TestCrashBetweenAnyTwoStepsOfAChangeIsNotDamage(t *testing.T) {
 		crashed = err != nil
 		l = openTestLog(t, path)
 		var got raft.Log
-		if held := l.held(); held != after && (held != before || !crashed) || held == (span{3, 4}) && (l.GetLog(4, &got) != nil || got.Term != 2) {
+		if held := l.entryRange(); held != after && (held != before || !crashed) || held == (span{3, 4}) && (l.GetLog(4, &got) != nil || got.Term != 2) {
 			t.Fatalf("a crash at change %d left %v, between %v and %v, and entry 4 of term %d", crashAt, held, before, after, got.Term)
 		}
 		must(t, l.Close())

@@ -104,8 +104,8 @@ func TestFullDiskRefusesEntriesAndVotesUntilThereIsSpace(t *testing.T) {
 
 	must(t, errors.Join(p.raft.Shutdown().Error(), p.log.Close()))
 	p.log = openTestLog(t, p.log.path)
-	if p.start(); p.raft.CurrentTerm() != 3 || p.log.held() != (span{1, 5}) || !p.votes(4, entryID{3, 5}) {
-		t.Errorf("after a restart the node does not vote, or has term %d and the entries %v", p.raft.CurrentTerm(), p.log.held())
+	if p.start(); p.raft.CurrentTerm() != 3 || p.log.entryRange() != (span{1, 5}) || !p.votes(4, entryID{3, 5}) {
+		t.Errorf("after a restart the node does not vote, or has term %d and the entries %v", p.raft.CurrentTerm(), p.log.entryRange())
 	}
 }
 

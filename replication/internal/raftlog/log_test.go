@@ -183,7 +183,7 @@ func TestReadsAndChecksBesideTrimsFindNoDamage(t *testing.T) {
 		done <- err
 	}()
 	for len(done) == 0 {
-		if err := l.read(l.held().first, new(raft.Log)); !errors.Is(err, raft.ErrLogNotFound) {
+		if err := l.read(l.entryRange().first, new(raft.Log)); !errors.Is(err, raft.ErrLogNotFound) {
 			must(t, err)
 		}
 		must(t, l.Verify(t.Context()))

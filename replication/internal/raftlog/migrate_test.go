@@ -82,8 +82,8 @@ func (o oldLog) expectMigrated(what string, first uint64) {
 	l := openTestLog(o.t, o.path)
 	defer l.Close()
 	term, _ := l.GetUint64([]byte(CurrentTermKey))
-	if owner := l.Owner(); owner != "a-1" || term != 2 || string(l.value(voteCandidateKey)) != "b-1" || l.held() != (span{first, 304}) {
-		o.t.Fatalf("%s left the entries %v and the values %q", what, l.held(), l.stored().values)
+	if owner := l.Owner(); owner != "a-1" || term != 2 || string(l.value(voteCandidateKey)) != "b-1" || l.entryRange() != (span{first, 304}) {
+		o.t.Fatalf("%s left the entries %v and the values %q", what, l.entryRange(), l.stored().values)
 	}
 	l.dropCache()
 	if kept := (usedLog{t: o.t, path: o.path, entries: o.entries[first-3:]}); kept.reads(what, l) {
@@ -222,7 +222,7 @@ func TestDamageToTheOldJournalIsNeverTakenForItsEnd(t *testing.T) {
 	}
 	o.reset()
 	must(t, os.WriteFile(o.path+journalSuffix, unwritten(bytes.Clone(o.journal), last), 0o600))
-	if held := openTestLog(t, o.path).held(); held != (span{3, 303}) {
+	if held := openTestLog(t, o.path).entryRange(); held != (span{3, 303}) {
 		t.Errorf("a torn last record left the entries %v", held)
 	}
 }

@@ -11,10 +11,10 @@ import (
 )
 
 // First is the index of the oldest entry, or zero if the log is empty.
-func (l *Log) First() uint64 { return l.held().first }
+func (l *Log) First() uint64 { return l.entryRange().first }
 
 // Last is the index of the newest entry, or zero if the log is empty.
-func (l *Log) Last() uint64 { return l.held().last }
+func (l *Log) Last() uint64 { return l.entryRange().last }
 
 // FirstIndex implements raft.LogStore.
 func (l *Log) FirstIndex() (uint64, error) { return l.First(), nil }
@@ -22,7 +22,7 @@ func (l *Log) FirstIndex() (uint64, error) { return l.First(), nil }
 // LastIndex implements raft.LogStore.
 func (l *Log) LastIndex() (uint64, error) { return l.Last(), nil }
 
-func (l *Log) held() span {
+func (l *Log) entryRange() span {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.index.span

@@ -120,7 +120,7 @@ func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) 
 func (l *Log) recordVersion() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return l.write(l.held(), nil)
+	return l.write(l.entryRange(), nil)
 }
 
 // checkStable fails the Log unless bbolt reads what the last write left. Its caller holds storing.

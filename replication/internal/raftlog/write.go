@@ -67,7 +67,7 @@ func (l *Log) append(logs []*raft.Log) error {
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	held, first := l.held(), logs[0].Index
+	held, first := l.entryRange(), logs[0].Index
 	if held.last != 0 && first != held.last+1 {
 		return l.fail(fmt.Errorf("entry %d of the Raft log does not follow entry %d", first, held.last))
 	}
@@ -114,7 +114,7 @@ func Size(logs ...*raft.Log) (bytes int) {
 
 // DeleteRange implements raft.LogStore. Raft deletes either the oldest entries, or the newest, to replace them.
 func (l *Log) DeleteRange(first, last uint64) error {
-	if held := l.held(); !held.has(first) || last < held.last {
+	if held := l.entryRange(); !held.has(first) || last < held.last {
 		return l.trim(span{first, last})
 	}
 	if err := l.refusal(); err != nil {
@@ -152,7 +152,7 @@ func (l *Log) trim(indexes span) error {
 func (l *Log) remove(indexes span, isTail bool) (removed bool, _ error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	next := l.held()
+	next := l.entryRange()
 	switch {
 	case indexes.has(next.first) && indexes.has(next.last):
 		next = span{}

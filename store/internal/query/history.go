@@ -82,7 +82,7 @@ func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
 	seen := 0
 	err = h.index.Scan(h.Tables, max(t.After, t.TopicAfter, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
-		if p > t.Live || p > newest && (h.skipLate || s.manyLate) {
+		if p > t.ReplayEnd || p > newest && (h.skipLate || s.manyLate) {
 			return false
 		}
 		if s.truncated = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.truncated {
@@ -111,7 +111,7 @@ func (h history) lateRefs(t token.Token, s indexPage, before *state.Ref, limit i
 	case h.skipLate:
 	case s.truncated || s.manyLate:
 		err = schema.ScanRefs(h.Tables, h.index.Topic(), t.Key, func(ref state.Ref) bool {
-			if isOnPage(ref) && ref.Position <= t.Live && !t.Covers(ref) {
+			if isOnPage(ref) && ref.Position <= t.ReplayEnd && !t.Covers(ref) {
 				refs = append(refs, ref)
 			}
 			return isOnPage(ref) && len(refs) < limit
@@ -155,7 +155,7 @@ func (h history) startOfNewest(t token.Token) (after ident.Position, key token.K
 		err = cmp.Or(err, readErr)
 		return err != nil || late[least+i].Compare(m.Ref()) < 0
 	})
-	after = t.Live
+	after = t.ReplayEnd
 	if k < n {
 		after = inOrder[n-k-1] - 1
 	}
@@ -174,7 +174,7 @@ func (h history) newestInOrder(t token.Token) (inOrder []ident.Position, _ error
 	if err != nil {
 		return nil, err
 	}
-	err = h.index.ScanBack(h.Tables, min(newest, t.Live), func(slot schema.Slot) bool {
+	err = h.index.ScanBack(h.Tables, min(newest, t.ReplayEnd), func(slot schema.Slot) bool {
 		if slot.Position() > t.After && !slot.Late() {
 			inOrder = append(inOrder, slot.Position())
 		}
@@ -211,7 +211,7 @@ func (h history) newestLate(t token.Token, inOrder []ident.Position) (late []sta
 			}
 		}
 		tooOld := oldest != nil && ref.Compare(oldest.Ref()) < 0
-		if tooOld || ref.Position > t.After && ref.Position <= t.Live {
+		if tooOld || ref.Position > t.After && ref.Position <= t.ReplayEnd {
 			late = append(late, ref)
 		}
 		return !tooOld && len(late) <= n

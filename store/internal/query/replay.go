@@ -70,7 +70,7 @@ func (r *replayer) byPosition() error {
 	scan := &r.page.Next
 	through := scan.At
 	if !scan.Token.IsPlain() {
-		through = scan.Token.Live
+		through = scan.Token.ReplayEnd
 	}
 	page, err := r.Backlog(r.filters, scan.Token.After, through)
 	for _, m := range page.Messages {
@@ -85,7 +85,7 @@ func (r *replayer) byPosition() error {
 func (r *replayer) byVersion() error {
 	t := &r.page.Next.Token
 	return withView(r.Store, r.filters, func(v *View) (err error) {
-		if err := v.CheckRange(t.After, t.Live); err != nil {
+		if err := v.CheckRange(t.After, t.ReplayEnd); err != nil {
 			return err
 		}
 		v.deadline = r.Turn.Deadline()
@@ -98,7 +98,7 @@ func (r *replayer) byVersion() error {
 		}
 		done, err := r.addHistory(h)
 		if done {
-			*t = t.Advance(t.Live)
+			*t = t.Advance(t.ReplayEnd)
 		}
 		return err
 	})
@@ -130,7 +130,7 @@ func (r *replayer) byTopic() error {
 	return withView(r.Store, listed.names, func(v *View) error {
 		t := &scan.Token
 		// The retained values are carried over, and need nothing of the log.
-		if err := v.CheckRange(t.After, t.Live); err != nil && (!t.Values || t.Live > v.Head) {
+		if err := v.CheckRange(t.After, t.ReplayEnd); err != nil && (!t.Values || t.ReplayEnd > v.Head) {
 			return err
 		}
 		v.deadline = r.deadline(r.filters)
@@ -146,7 +146,7 @@ func (r *replayer) byTopic() error {
 		}
 		scan.After = listed.through
 		if listed.done {
-			*t = t.Advance(t.Live)
+			*t = t.Advance(t.ReplayEnd)
 		}
 		return nil
 	})
@@ -156,7 +156,7 @@ func (r *replayer) byTopic() error {
 func (r *replayer) addTopic(h history) (done bool, err error) {
 	t := &r.page.Next.Token
 	if t.Values {
-		m, err := h.valueOf(h.index.Topic(), t.Live)
+		m, err := h.valueOf(h.index.Topic(), t.ReplayEnd)
 		if m != nil {
 			t.Key, t.Scope = m.Ref(), r.scope
 			r.space.take(m)

@@ -158,7 +158,7 @@ func (r Reader) countOwed(i *state.Inspection, through ident.Position) (err erro
 			wanted = wanted || !skips
 		})
 		return !wanted || m.QoS == 0 || m.Expired(now) ||
-			m.QoS < 2 && m.Position <= i.ServedAhead.BelowQoS2Through || state.SiteLookup(r.Site).WasServed(m, i.ServedAhead.ServedByIsland)
+			m.QoS < 2 && m.Position <= i.ServedAhead.QoS01Through || state.SiteLookup(r.Site).WasServed(m, i.ServedAhead.ServedByIsland)
 	}
 	i.OwedMore, err = r.walkBacklog(entry.Owner{Name: i.Client}, filters, after, through, func(page []*state.Message) error {
 		owed, err := r.Unheard(slices.DeleteFunc(page, notOwed), i.ServedAhead.ServedByIsland)

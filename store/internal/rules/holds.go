@@ -30,10 +30,10 @@ func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schem
 		c.Size = schema.CarriedSize(msg)
 		schema.PutBody(m.tables, h.Position, body)
 	}
-	if c.Holders == 0 {
+	if c.HoldCount == 0 {
 		r.Owed += c.Size
 	}
-	c.Holders++
+	c.HoldCount++
 	r.Owed += schema.HoldSize(owner)
 	carried.Count, carried.Size = carried.Count+1, carried.Size+c.Size
 	schema.PutHold(m.tables, owner, h)
@@ -145,8 +145,8 @@ func (m *Machine) releaseHolds(owner entry.Owner, carried *state.CarriedOver, ki
 	r := &m.meta.Retention
 	for _, p := range released {
 		c := must(schema.GetCarried(m.tables, p))
-		c.Holders--
-		if c.Holders == 0 {
+		c.HoldCount--
+		if c.HoldCount == 0 {
 			r.Owed -= c.Size
 		}
 		r.Owed -= schema.HoldSize(owner)

@@ -14,15 +14,15 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 		return
 	}
 	// Any other publish may have been acknowledged already, so it must be logged.
-	if p.AwaitsQuorum && !m.passFence(e, p, seq) {
+	if p.AwaitsQuorum && !m.admitPublish(e, p, seq) {
 		return
 	}
 	m.write(e, p, encodedHead)
 }
 
-// passFence reports whether to log a publish that awaits the quorum, and if so records its QoS 2 packet id and its
+// admitPublish reports whether to log a publish that awaits the quorum, and if so records its QoS 2 packet id and its
 // producer's number. A fenced publish is not acknowledged, so its client sends it again. A repeat is acknowledged.
-func (m *Machine) passFence(e entry.Entry, p *entry.Publish, seq ident.Seq) bool {
+func (m *Machine) admitPublish(e entry.Entry, p *entry.Publish, seq ident.Seq) bool {
 	f := m.fenceOf(e.Client)
 	producer, fencedByProducer := m.checkProducer(e, p.Numbering)
 	switch {

@@ -99,9 +99,9 @@ var tables = []table{
 	named(state.Value{Ref: ref, Deleted: true}, func(db schema.Reader, topic string) (state.Value, error) {
 		return schema.GetValue(db, new(state.Retention), topic)
 	}, schema.PutValue),
-	tableOf(schema.Carried{Size: 1, Holders: 2, IsValue: true, Expires: 3}, func(db schema.Reader) (schema.Carried, error) {
+	tableOf(schema.Carried{Size: 1, HoldCount: 2, IsValue: true, Expires: 3}, func(db schema.Reader) (schema.Carried, error) {
 		c, err := schema.GetCarried(db, 1)
-		c.Holders = max(c.Holders, 1) // without a reason it is not written
+		c.HoldCount = max(c.HoldCount, 1) // without a reason it is not written
 		return c, err
 	}, func(db schema.Writer, c schema.Carried) { schema.PutCarried(db, 1, c) }),
 	scanned(cutPoint, func(db schema.Reader, visit func(entry.CutPoint) bool) error {
@@ -119,7 +119,7 @@ var tables = []table{
 		FirstEpoch: epoch, Epoch: ident.Epoch(ref.Stamp), Connected: true, InGroups: true, Expiry: 5, DisconnectedAt: 6, Cursor: 7, LastID: 8,
 		Will: state.Will{Armed: true, ReplacesDelayed: true, SurvivesCutOff: true, Delay: 9, Version: 10}, CarriedOver: carry, SurvivesCutOff: true, CursorReported: true, Producer: "p",
 		ServedAhead: entry.ServedAhead{
-			ServedByIsland: token.ServedByIsland{Site: 11, Through: 12}, BelowQoS2Through: 13, Until: 14, Unpositioned: []entry.Unpositioned{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
+			ServedByIsland: token.ServedByIsland{Site: 11, Through: 12}, QoS01Through: 13, Until: 14, Unpositioned: []entry.Unpositioned{{Version: 15, Inflight: entry.Inflight{ID: 16}}},
 		},
 		Inflight: []entry.Inflight{{
 			ID: 1, Position: 2, Awaits: entry.Pubrec, Retain: true, Subscriptions: []entry.SubscriptionID{3},

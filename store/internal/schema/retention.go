@@ -67,8 +67,8 @@ func CutPointBefore(db Reader, t ident.CommitTime) (last entry.CutPoint, err err
 type Carried struct {
 	// Size is the message's CarriedSize, or zero if it is not carried over.
 	Size entry.Size
-	// Holders counts the owners that have a Hold on it.
-	Holders uint64
+	// HoldCount counts the owners that have a Hold on it.
+	HoldCount uint64
 	// IsValue means that it is its topic's retained value. Expires, if not zero, is when that value expires.
 	IsValue bool
 	Expires ident.RunTime
@@ -79,7 +79,7 @@ func positionKey(table byte, p ident.Position) []byte { return wire.AppendWord([
 // GetCarried reads what PutCarried wrote.
 func GetCarried(db Reader, p ident.Position) (Carried, error) {
 	return get(db, positionKey(tableCarried, p), func(r *wire.Reader) Carried {
-		c := Carried{Size: wire.Uint[entry.Size](r), Holders: wire.Uint[uint64](r), Expires: wire.Uint[ident.RunTime](r)}
+		c := Carried{Size: wire.Uint[entry.Size](r), HoldCount: wire.Uint[uint64](r), Expires: wire.Uint[ident.RunTime](r)}
 		r.Flags(&c.IsValue)
 		return c
 	})
@@ -87,12 +87,12 @@ func GetCarried(db Reader, p ident.Position) (Carried, error) {
 
 // PutCarried writes c. If c has no holder and is no value, it deletes the carried-over message instead.
 func PutCarried(db Writer, p ident.Position, c Carried) {
-	if c.Holders == 0 && !c.IsValue {
+	if c.HoldCount == 0 && !c.IsValue {
 		db.Delete(positionKey(tableCarried, p))
 		db.Delete(positionKey(tableBody, p))
 		return
 	}
-	b := wire.AppendUint(wire.AppendUint(wire.AppendUint(nil, c.Size), c.Holders), c.Expires)
+	b := wire.AppendUint(wire.AppendUint(wire.AppendUint(nil, c.Size), c.HoldCount), c.Expires)
 	db.Set(positionKey(tableCarried, p), wire.AppendFlags(b, c.IsValue))
 }
 

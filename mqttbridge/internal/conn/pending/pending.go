@@ -64,8 +64,8 @@ func (q *Queue) Reserve(ctx context.Context, n int, hold *budget.Hold) error {
 func (q *Queue) reserve(ctx context.Context, n int, hold *budget.Hold) error {
 	if q.reserved+n > capacity {
 		q.waits.Add(1)
-		hold.Resume() // This wait is for the client to read, so a client that does not may lose the memory.
-		defer hold.Pause()
+		hold.StartClock() // This wait is for the client to read, so a client that does not may lose the memory.
+		defer hold.StopClock()
 	}
 	for q.reserved+n > capacity {
 		q.wakeup.Raise() // AddAck may have left work without waking the writer.
