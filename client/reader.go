@@ -22,7 +22,7 @@ import (
 // Reader receives every message that matches its filters. The cluster keeps each message until the program commits it.
 // Commit every message sooner or later: Read blocks while 8,192 are uncommitted. A Reader is safe for concurrent use.
 //
-// The Reader replaces a broken connection by itself. No message that was read is returned twice, and commits that were
+// The Reader replaces a broken connection by itself. Outside a group no message is returned twice, and commits that were
 // under way complete. In a group, a broken connection also ends the Reader's grants. Messages may then go to another
 // member and, if the Reader has hooks, uncommitted messages are returned again.
 type Reader struct {
@@ -31,9 +31,10 @@ type Reader struct {
 	clientID  string
 	hooksDone chan struct{}
 
+	// start is set by the only SUBACK, before NewReader returns.
+	start string
 	// machine and the fields after it are guarded by the driver's lock.
 	machine *reading.Machine[*Delivery]
-	start   string
 	// maxCommitItems is how many messages and lanes fit into one commit request on this connection.
 	maxCommitItems int
 	// generation identifies the cluster's history. The tokens that start hooks return must belong to it.
@@ -148,7 +149,8 @@ func (r *Reader) readErr() error {
 
 // Commit tells the cluster that the program has finished with these messages, and returns nil once a quorum has
 // recorded that. It accepts any messages that this Reader has returned, in any order, and commits no others. If ctx
-// ends first, the commit continues in the background; call Commit again to wait for it.
+// ends first, the commit continues in the background; call Commit again to wait for it. In a group it returns a
+// [MovedError] for messages whose lanes have gone to another member.
 func (r *Reader) Commit(ctx context.Context, deliveries ...*Delivery) error {
 	if slices.ContainsFunc(deliveries, func(d *Delivery) bool { return d == nil || d.reader != r }) {
 		return errors.New("a Reader commits only the messages that it has handed out")
@@ -227,8 +229,8 @@ func (r readerHandler) Connected(connack *packets.Connack) error {
 	if generation.UnmarshalText([]byte(userProperty(connack.Properties, extension.Generation))) != nil {
 		return errNotBraid
 	}
-	// The session must have no filter that the config lacks. Whether the Reader committed that filter's messages or
-	// unsubscribed from it, they would be lost.
+	// The session must have no filter that the config lacks. The Reader could only discard such a filter's messages,
+	// which would lose them.
 	filters, present := r.config.sessionFilters(), 0
 	for _, u := range connack.Properties.User {
 		if u.Key != extension.Filter {

@@ -36,7 +36,7 @@ type clusterClock struct {
 	agreed atomic.Pointer[ident.CommitClock]
 	// compare wakes compareClocks.
 	compare wake.Signal
-	// caughtUp means that the node has caught up with its cluster, so carried has missed no downtime.
+	// caughtUp means that the node has caught up with its cluster, so fromLastCommit has missed no downtime.
 	caughtUp atomic.Bool
 	// aheadInLastRun is how far the wall clock was ahead in the last run, and lastStamp is about when that run ended.
 	aheadInLastRun time.Duration
@@ -52,7 +52,7 @@ func newClusterClock(wall func() time.Time, carried func() ident.CommitTime) *cl
 	return &clusterClock{wall: wall, fromLastCommit: carried, compare: wake.NewSignal()}
 }
 
-// checkEarlierLead takes the last run's latest version. If correcting the wall clock by earlierLead
+// checkEarlierLead takes the last run's latest version. If correcting the wall clock by aheadInLastRun
 // gives a time before that, then the clock has been set right since, and the lead is dropped.
 func (c *clusterClock) checkEarlierLead(latest ident.Version) {
 	c.lastStamp = ident.CommitTimeOf(latest.Time())
@@ -90,7 +90,7 @@ func (c *clusterClock) Await(ctx context.Context) {
 func (c *clusterClock) MayHaveMissedTime() bool { return !c.caughtUp.Load() }
 
 // versionTime is the time for versions. A node that has restarted and reached no peer uses a guess.
-// With the commit time, an island's writes would lose to all that the majority wrote while it was down.
+// If it used the last commit's time, an island's writes would lose to all that the majority wrote while it was down.
 func (c *clusterClock) versionTime() time.Time {
 	if c.isStarting() {
 		return c.guess().Time()
@@ -130,7 +130,7 @@ func (c *clusterClock) agree(peers []ident.CommitTime, voters int) {
 	}
 	outvoted := ahead(t, c.own()).Abs() > skewLimit
 	if c.isStarting() && outvoted && probation(c.fromLastCommit(), t) != longProbation {
-		c.agreed.Store(ident.NewCommitClock(t)) // The peers know the downtime better than this node's clock.
+		c.agreed.Store(ident.NewCommitClock(t)) // This skips the wait for a jump: the peers know the downtime better.
 	}
 	c.accept(t)
 }

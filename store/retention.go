@@ -21,7 +21,7 @@ const (
 	maxAgeStep = 10 * time.Minute
 	// Messages younger than minAge always stay, so that a subscriber that keeps up has time to commit its progress.
 	minAge = time.Second
-	// maxSweepDelay bounds the time that a replay from the floor gets to start, before the sweep.
+	// maxSweepDelay bounds the pause between raising the floor and sweeping, in which a replay from there can start.
 	maxSweepDelay = 5 * time.Second
 )
 
@@ -42,10 +42,11 @@ func (p planner) NextFloor(policy state.Policy, now ident.CommitTime) (entry.Cut
 		var next entry.CutPoint
 		err := visitCutPoints(v, floor, func(cut entry.CutPoint) bool {
 			left, age, spare := tail.Size-max(floor.Size, next.Size), millis(policy.Age), entry.Size(0)
-			if next.Position == 0 {
+			if next.Position == 0 { // The floor starts to move only once the log exceeds the policy by a step.
 				age, spare = age+millis(ageStep(policy)), policy.Size/floorSteps
 			}
-			if !olderThan(cut, millis(minAge)) || left-min(left, spare) <= size && !olderThan(cut, age) {
+			withinPolicy := left-min(left, spare) <= size && !olderThan(cut, age)
+			if withinPolicy || !olderThan(cut, millis(minAge)) {
 				return false
 			}
 			next = cut
@@ -106,7 +107,7 @@ const ownersPerView = 256
 // SweepTerms are what the leader decides about a sweep.
 type SweepTerms struct {
 	Policy state.Policy
-	// Shipped is a version that every member has shipped past. The sweep moves the horizon no further than that.
+	// Shipped is a version that every member has shipped past. Only tombstones up to it may be forgotten.
 	Shipped ident.Version
 	// Through, if not zero, ends the sweep at the first cut point at or above it.
 	Through ident.Position
@@ -124,7 +125,7 @@ type SweepTerms struct {
 // BlockedError says that a lossless sweep has ended early. It has committed what it could.
 type BlockedError = carry.BlockedError
 
-// Sweep plans the next part of the log below the floor, beside Apply. It commits which messages to carry over, and
+// Sweep plans the next part of the log below the floor, while Apply goes on. It commits which messages to carry over, and
 // then that the part is trimmed. If it is interrupted, any leader can begin again.
 func (p planner) Sweep(terms SweepTerms) error {
 	plan, err := query.Read(p.views, func(v *query.View) (*carry.Plan, error) {

@@ -83,7 +83,7 @@ func Begin(r *entry.Replay, head state.Head, floor entry.CutPoint) (entry.Scan, 
 		return entry.Scan{}, ErrAhead
 	case t.LowerBound() < floor.Position, scan.Since != 0 && scan.Since <= floor.Time:
 		return entry.Scan{}, fmt.Errorf("%w: the log starts after %s", state.ErrPruned, floor.Time.Time().Format(timeLayout))
-	case t.IsPlain() && t.After < head.Position: // The token of a replay in progress keeps its own Live and Last.
+	case t.IsPlain() && t.After < head.Position: // The token of a replay in progress keeps its own ReplayEnd and Last.
 		t.ReplayEnd, t.Last = head.Position, r.Last
 	}
 	return scan, nil

@@ -4,10 +4,10 @@
 // There are three kinds:
 //
 //   - A plain token covers everything up to a position, After.
-//   - A replay token covers the same. It also has a second position, Live, after which live messages begin,
+//   - A replay token covers the same. It also has a second position, ReplayEnd, after which live messages begin,
 //     and it becomes plain when it gets there.
-//   - A gap-aware token is a replay token that also covers the messages up to Live whose key is not above Key.
-//     A replay in version order needs it, because that replay does not follow positions.
+//   - A gap-aware token is a replay token that also covers the messages up to ReplayEnd whose key is not above Key.
+//     A replay in version order needs it, because that replay leaves gaps in the positions that it has sent.
 //
 // Any of them may also say which messages an island has sent.
 package token
@@ -39,13 +39,13 @@ type Token struct {
 	After ident.Position
 	// ReplayEnd is the last position of the replay, and zero once the replay is over.
 	ReplayEnd ident.Position
-	// StopsAtEnd marks the token of a next page, whose reader stops at Live instead of going on to newer messages.
+	// StopsAtEnd marks a pagination token of the HTTP API, whose reader does not go on past ReplayEnd. The API sets it anew on each page.
 	StopsAtEnd bool
 	// Key is the last message that was sent out of position order. Scope is the filters that it was sent for, because
 	// with other filters the token would skip messages that were never sent.
 	Key   Key
 	Scope Scope
-	// LateUntil, if not zero, saves each page a search: the rest of Key's topic up to that position is late.
+	// LateUntil, if not zero, says that the unsent messages of Key's topic up to there are all late. It saves each page a search.
 	LateUntil ident.Position
 
 	// Last and Values each make the replay go topic by topic, and send each topic's Last newest messages or its retained

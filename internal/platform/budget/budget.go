@@ -62,7 +62,7 @@ type Hold struct {
 	// The rest is guarded by the budget's lock.
 	// counter is the budget's used or reserved while the share is held, and else nil.
 	counter *int
-	// deadline is when the upload starts to lag. It is zero while the upload is paused.
+	// deadline is when the upload starts to lag. It is zero while its clock is stopped.
 	deadline time.Time
 	timer    *time.Timer
 	lagging  bool
@@ -187,7 +187,7 @@ func (h *Hold) Moved(n int) {
 // StopClock suspends the deadline while the upload waits for the broker, and not for its client.
 func (h *Hold) StopClock() { h.change(func(h *Hold) { h.deadline = time.Time{} }) }
 
-// StartClock undoes Pause.
+// StartClock undoes StopClock.
 func (h *Hold) StartClock() { h.change(func(h *Hold) { h.deadline = time.Now().Add(slack) }) }
 
 // Release gives the share back, or gives up waiting for it. It may be called again.

@@ -62,8 +62,8 @@ func (u Upload) take(ctx context.Context, from *Budget) (*Hold, error) {
 	return from.Take(ctx, u.Size, u.Evict)
 }
 
-// Read waits for a share of the budget, and reads an upload. The caller releases the Hold, which is
-// paused, once it no longer needs the bytes. ctx ends the waits for the budget, but not the reading.
+// Read waits for a share of the budget, and reads an upload. The caller releases the Hold, whose clock
+// is stopped, once it no longer needs the bytes. ctx ends the waits for the budget, but not the reading.
 func (b *Budget) Read(ctx context.Context, u Upload) (_ []byte, _ *Hold, err error) {
 	h, err := u.take(ctx, b)
 	if err != nil {

@@ -106,7 +106,7 @@ func (l *SectorLog) Append(parts ...[]byte) (Address, error) {
 	return at, nil
 }
 
-// write fills a range of sectors in one file with the next bytes of the record at owner, and syncs them.
+// write fills a range of sectors in one file with the next bytes of the record that starts at owner, and syncs them.
 // It writes whole pages, so that the kernel never has to fetch the rest of one from the disk.
 func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) error {
 	file, err := l.files.Writable(l.fileOf(from))
@@ -114,7 +114,7 @@ func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) error {
 		return err
 	}
 	offset := l.offsetOf(from)
-	earlier := offset % pageSize // The first page keeps this many bytes of earlier records.
+	earlier := offset % pageSize // These bytes of earlier records are written again unchanged, so a torn write cannot harm them.
 	used := earlier + int(to-from)*sectorSize
 	size := (used + pageSize - 1) / pageSize * pageSize
 	if len(l.buffer) < size {
@@ -156,7 +156,7 @@ func (l *SectorLog) writeBlankFile(number uint64) error {
 	if err != nil {
 		return err
 	}
-	// After larger writes the kernel would cache the file in large pieces, which are slower to sync.
+	// Larger writes would make the kernel cache the file in large folios, which are slower to sync.
 	buffer := make([]byte, 32*pageSize)
 	for offset := 0; offset < l.config.FileBytes && err == nil; offset += len(buffer) {
 		sectors := buffer[:min(len(buffer), l.config.FileBytes-offset)]

@@ -36,21 +36,21 @@ func (in *Inbox) AwaitBroadcastTurn(ctx context.Context) (end func()) {
 	}
 }
 
-// Dispatch costs apply a step for each message and subscriber, and nothing slows a publisher on another node to that
+// Dispatch runs inside apply, once for each message and subscriber, and nothing slows a publisher on another node to that
 // pace. So a node that falls behind stops queueing a flood of messages for a filter with many subscribers. Those read
 // it from the store in turns, as any slow subscriber does, and apply keeps up for the node's other clients.
 const (
 	// floodSubscribers is how many subscribers make a message cost about as much to dispatch as to apply.
 	floodSubscribers = 32
-	// floodDeliveries is how many deliveries in a row make a flood while the node is behind. They take a
-	// few milliseconds, and spare the subscribers of a short burst from each reading it from the store.
+	// floodDeliveries is how many deliveries in a row make a flood while the node is behind. It is high enough that a
+	// short burst is still delivered live, and low enough to take only a few milliseconds.
 	floodDeliveries = 1 << 16
 	// floodPause is how long the filter's messages are then skipped. The node catches up much sooner, but would fall behind again.
 	floodPause = 250 * time.Millisecond
 )
 
 // lastBeforeSessionEvent is the position of the last message before the first session event. A connection must not read
-// the store past such an event before it has been told of it, so messages are skipped a run at a time.
+// the store past such an event before it has been told of it, so messages are skipped only up to the next one.
 func lastBeforeSessionEvent(events []state.Event) (end ident.Position) {
 	for _, event := range events {
 		switch e := event.(type) {

@@ -18,13 +18,13 @@ type holdQueue struct {
 type outgoing struct {
 	Delivery
 	lane     *lane
-	waitsFor progressNumber
-	// size is that of the whole message, even while it is stripped.
+	waitsFor progressNumber // It is zero if the delivery waits for none.
+	// stripped means that the payload was dropped to save memory, and must be read again. size still counts it.
 	size     int
 	stripped bool
 }
 
-// heldAck is a PUBREL, or the confirmation of a commit, that waits for a progress.
+// heldAck is a PUBREL, or the PUBACK for a client's commit request, that waits for a progress.
 type heldAck struct {
 	id       ident.PacketID
 	waitsFor progressNumber

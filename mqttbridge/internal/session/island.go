@@ -40,8 +40,7 @@ type island struct {
 	suspended []entry.Inflight
 	// firstDeferred is the first QoS 2 message that was left for after the heal, or zero.
 	firstDeferred ident.Position
-	// subscribes are those that the own stream has not reached. Once it reaches one, all that the node wrote before it
-	// counts as served, or the new subscription would get those messages after the heal.
+	// subscribes are those that the own stream has not reached; see markPassedSubscribes.
 	subscribes []islandSubscribe
 	// mustRebase makes the next progress move the island's subscriptions back to the base, and leave the groups.
 	// rebaseProgress is the last such progress that a SUBACK waits for.
@@ -100,7 +99,7 @@ func (s *Session) isSuspended(id ident.PacketID) bool {
 	return s.island != nil && slices.ContainsFunc(s.island.suspended, func(f entry.Inflight) bool { return f.ID == id })
 }
 
-// clusterProgress is the last progress that held packets may rely on.
+// clusterProgress is the last progress that the cluster, and not just a fork, has applied. Held packets rely only on that.
 func (s *Session) clusterProgress() progressNumber {
 	if s.island != nil {
 		return s.island.lastClusterProgress

@@ -12,6 +12,14 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 )
 
+// This file keeps a session from getting an island's messages twice. Say that an island forks at position 100 and delivers
+// its own messages A and B, as 101 and 102 of the fork. At the heal the cluster logs them as 150 and 151. The session
+// cannot keep the fork's positions, so its cursor stays at 100, and s.served says "this site's messages up to B's
+// version". It then reads the log from 100, and passes over 150 and 151.
+//
+// A delivery that is still in flight is known by its version until the stream meets its message. Those of this connection
+// are in s.awaitingPosition, and then only get their positions. Those of an earlier one are in s.unpositioned, and are resent.
+
 // resumeServed restores what an island served to an earlier connection, and reserves the ids that were in flight.
 func (s *Session) resumeServed(served entry.ServedAhead) {
 	for _, e := range served.Unpositioned {
@@ -66,13 +74,13 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 }
 
 // tracksByVersion reports whether the session is on an island that counts m as served by its version. That includes the
-// wills of an earlier island on this node, which a later version would otherwise cover unsent.
+// wills of an earlier island on this node, which would otherwise count as served with the next version, although never sent.
 func (s *Session) tracksByVersion(m *state.Message) bool {
 	return s.isForkPosition(m.Position) || s.island != nil && m.QoS == 2 && !m.AwaitsQuorum && s.conn.Sites(m.Stamp.Origin) == s.island.Site
 }
 
 // defersToHeal reports whether the delivery d of m is left for after the heal. Once one is, so is every later QoS 2
-// message, so that served.BelowQoS2Through can tell the deferred ones by their QoS alone.
+// message, so that served.QoS01Through can tell the deferred ones by their QoS alone.
 func (s *Session) defersToHeal(m *state.Message, d Delivery) bool {
 	i := s.island
 	if i == nil || m.QoS < 2 || i.firstDeferred == 0 && !s.awaitsQuorum(d) {
@@ -115,6 +123,8 @@ func (s *Session) markServed(version ident.Version) {
 	s.noteChange(nil)
 }
 
+// markPassedSubscribes counts as served all that the node wrote before a subscribe which the stream has reached.
+// The new subscription would otherwise get those messages after the heal.
 func (s *Session) markPassedSubscribes() {
 	for i := s.island; i != nil && len(i.subscribes) > 0 && i.subscribes[0].at <= s.own.cursor; {
 		s.markServed(pop(&i.subscribes).version)
@@ -128,8 +138,8 @@ func (s *Session) forgetUnpositioned() {
 	s.unpositioned = nil
 }
 
-// Served tells ReadLog what an island has dealt with. The read decides anew by served which messages are superseded, and
-// may skip the messages that were sent. Both results are zero for a group.
+// Served tells ReadLog what an island has dealt with. The read uses served to work out again which messages are
+// superseded, and sent to skip messages. Both results are zero for a group.
 func (s *Session) Served() (served entry.ServedAhead, sent token.ServedByIsland) {
 	if s.readingGroup != nil {
 		return served, sent

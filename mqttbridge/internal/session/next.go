@@ -222,8 +222,8 @@ func tooOld(m *state.Message, since ident.Position, now ident.SteadyTime) bool {
 	return m.Expired(now)
 }
 
-// drop counts a message that is not sent, and returns an empty delivery. No full window holds that back, so the message
-// is counted only once.
+// drop counts a message that is not sent, and returns an empty delivery, which Next passes over. An empty delivery needs
+// no place in the window, so it is never tried and counted again.
 func (s *Session) drop(why stats.Drop) Delivery {
 	if s.conn.Dropped != nil {
 		s.conn.Dropped[why].Add(1)

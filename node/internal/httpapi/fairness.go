@@ -20,7 +20,7 @@ type socketKey struct{}
 // socket is the state of one connection, which carries one request at a time.
 type socket struct {
 	conn net.Conn
-	// These accounts record what the connection's requests have used so far.
+	// These accounts record what the connection has used: in starting and answering, for /metrics, and on each route.
 	throttling, scrapes fair.Account
 	reads               map[*readQueue]*fair.Account
 }
@@ -90,8 +90,8 @@ var (
 )
 
 // readQueue schedules the store reads of one route, which run in turns of about a millisecond on half the cores.
-// The whole route gets the share of one MQTT client, and its connections divide that equally. No turn is held while
-// a client is awaited.
+// The whole route gets the share of one MQTT client, and its connections divide that equally. No turn is held
+// during network I/O.
 type readQueue struct {
 	*fair.Group
 	refused meter.Counter

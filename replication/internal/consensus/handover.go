@@ -54,12 +54,12 @@ func (g *Group) handOverTo(ctx context.Context, successor member.ID, term uint64
 	ctx, cancel = context.WithTimeoutCause(ctx, pauseLimit, errors.New("it was not elected in time"))
 	defer cancel()
 	select {
-	case g.appending <- struct{}{}:
+	case g.appending <- struct{}{}: // This holds back new commits.
 		defer func() { <-g.appending }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	// Raft's main thread gets to this request only after it has stored the last commit that it took.
+	// VerifyLeader is a barrier here: once it returns, LastIndex includes every commit that Raft has accepted.
 	if err := await(ctx, g.raft.VerifyLeader().Error); err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (g *Group) handOverTo(ctx context.Context, successor member.ID, term uint64
 	}); err != nil {
 		return err
 	}
-	for raftnet.LeadsIn(g.raft, term) || g.Leads() {
+	for raftnet.LeadsIn(g.raft, term) || g.Leads() { // The Group hears of the change a little after Raft.
 		if !wake.Sleep(ctx, handOverPoll) {
 			return context.Cause(ctx)
 		}
@@ -91,6 +91,7 @@ func (g *Group) awaitWholeLog(ctx context.Context, follower member.ID, term uint
 	req := &raft.AppendEntriesRequest{RPCHeader: g.transport.Header(), Term: term, PrevLogEntry: last.Index, PrevLogTerm: last.Term}
 	for raftnet.LeadsIn(g.raft, term) {
 		var resp raft.AppendEntriesResponse
+		// The request goes past raftnet's guards, which are for Raft's own replication and its retries.
 		err := await(ctx, func() error { return g.transport.NetworkTransport.AppendEntries(id, addr, req, &resp) })
 		// An error may come from an idle connection that has broken, and the next try replaces it.
 		if err == nil && resp.Success {

@@ -19,7 +19,7 @@ const (
 	// listenOnLoopback covers five calls, which on one machine fail or succeed at once.
 	listenOnLoopback = 5 * fastInterval
 	// listenAloneOnLoopback is for a node without --join, which has nobody to ask. It outlasts the
-	// 1.75 s that a member of an older release may take to miss its only voter and call it.
+	// 1.75 s that a member of an older release may take to notice that its only voter is gone, and dial it again.
 	listenAloneOnLoopback = 2 * time.Second
 	// listenOnNetwork also outlasts a call that began while this node's machine was down, and
 	// takes three seconds to time out.
@@ -128,7 +128,7 @@ func (m *Manager) checkUnclaimed() error {
 	}
 }
 
-// claimedBy reports whether the calling cluster counts this node as a member, although this node has no --join.
+// claimedBy reports whether the calling cluster counts this node as a member, and this node was started without --join.
 // A cluster that this node was restored or recovered from has no such claim.
 func (m *Manager) claimedBy(call peernet.ForeignCall) bool {
 	return call.To.Name() == m.NodeFile.Self().ID.Name() && len(m.Seeds) == 0 && !m.NodeFile.isFormerGeneration(call.Generation)

@@ -15,7 +15,7 @@ import (
 // island or a node on a slow uplink acknowledges at the pace of its disk. Each batch that is shipped
 // extends the pacing by the time that it would take at keepingUpRate, up to maxPacedTime from now.
 const (
-	keepingUpRate = 8 * limits.MiB // cost a second
+	keepingUpRate = 8 * limits.MiB // This is in units of entry.Cost a second.
 	maxPacedTime  = 250 * time.Millisecond
 	// firstPacedTime is how long the pacing lasts after an append that finds all earlier entries applied.
 	firstPacedTime = 50 * time.Millisecond
@@ -85,8 +85,8 @@ func (l *Log) tryTurn(writer *fair.Account, cost int) bool {
 	return true
 }
 
-// isBusy reports whether writers must take turns. What is in flight beyond the window counts towards the
-// next batch, so that a writer of costly entries does not queue one while its last is being applied.
+// isBusy reports whether writers must take turns, and forgets what has gathered once pacing ends. Whatever exceeds the
+// shipper's window counts towards the next batch, so that a writer of costly entries waits until its last is applied.
 func (l *Log) isBusy() bool {
 	if l.gathered+max(l.window.Used()-l.window.Size(), 0) < l.window.BatchCost() {
 		return false

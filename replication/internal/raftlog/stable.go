@@ -88,7 +88,7 @@ func (l *Log) stored() stable {
 }
 
 // store writes the stable store with these changes, and returns the start that it has written.
-// Readers see the new values only once a record has the new version, because only from then on
+// Readers see the new values only once the segments have a record of this write, because only from then on
 // would Open notice an older copy of the file.
 func (l *Log) store(changes map[string][]byte) (start segment.Address, _ error) {
 	l.storing.Lock()
@@ -188,8 +188,8 @@ func (l *Log) SetUint64(key []byte, n uint64) error {
 }
 
 // beginVote stores a vote's term, and erases the last vote's candidate in the same write. Raft stores the new candidate
-// in a second write, and a crash between the two would give this term's vote to the earlier one. On a full disk a node
-// does not vote, not even for itself.
+// in a second write. Without the erasure, a crash between the two would give this term's vote to the earlier candidate.
+// On a full disk a node does not vote, not even for itself.
 func (l *Log) beginVote(term uint64) error {
 	if err := l.Full(); err != nil {
 		return err
@@ -220,7 +220,7 @@ func (l *Log) storeTerm() (err error) {
 // Snapshot is all that is stored of a snapshot: a note that the node's store is durable up to it.
 type Snapshot struct {
 	Meta raft.SnapshotMeta `json:"meta"`
-	// Applied is the last command at or below Meta.Index, or a later one.
+	// Applied is the store's applied index. It covers every command up to Meta.Index, and may be higher.
 	Applied ident.Index `json:"applied"`
 	// Installed says that the snapshot came from a leader, so the log starts after it.
 	Installed bool `json:"installed"`

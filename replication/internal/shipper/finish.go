@@ -34,7 +34,7 @@ var encodedNoop = entry.Entry{Op: new(entry.Noop)}.Append(nil)
 // from the old one. So if a crash makes the node repeat all this, apply skips the repeats.
 func Finish(ctx context.Context, to Destination, log *originlog.Ended) (reshipped ident.Seq, _ error) {
 	origin, last, entries := log.Origin, log.Last, source(log.Each)
-	for last > 0 {
+	for last > 0 { // Each pass is one incarnation, since a derived one may be sealed early too. It ships a part of the last.
 		// The lookup returns an unknown origin if it cannot read its store, and every entry would then
 		// be shipped again. So this loop ends only once it has seen the seal.
 		known := to.Origin(origin.Incarnation)
@@ -88,9 +88,9 @@ func sendAbove(ctx context.Context, to Destination, origin ident.Origin, above i
 	return to.Push(ctx, batch)
 }
 
-// unapplied returns the entries of a sealed origin that were never applied, numbered from 1. Those that
-// need not be shipped again become no-ops, and so keep their numbers. Otherwise damage between two
-// attempts could move the others onto numbers that are applied already.
+// unapplied returns the entries of a sealed origin that were never applied, numbered from 1. Those that need not be
+// shipped again become no-ops. If they were left out, an entry that became unreadable between two attempts would
+// shift the later ones onto numbers that are applied already.
 func unapplied(sealed state.Origin, entries source) source {
 	applied := sealed.AppliedThrough
 	if len(sealed.Lost) > 0 {

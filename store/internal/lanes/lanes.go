@@ -5,7 +5,8 @@
 // new grant, so a lane never has two holders.
 //
 // The caller must call Balance at the end of each commit that freed a lane or changed who should have one. It may call
-// Revoke only there, or when the holder's connection ends, because a holder learns of both in the order of the log.
+// Revoke only there, or when the holder's connection ends. A holder then hears that it has lost a lane at the right place
+// among the log's messages.
 package lanes
 
 import (
@@ -80,8 +81,8 @@ func Balance(g *state.Group, members []state.Member, head state.Head, changed fu
 	}
 }
 
-// assign sets each lane's Assignee, and changes as few as it can. It does not prefer free lanes. Those tend to be the
-// idle ones, so the member that came first would get no work.
+// assign sets each lane's Assignee, and changes as few as it can. It does not give a member the free lanes first. Lanes
+// without work are handed over soonest, so a member that was given only those would have nothing to do.
 func assign(g *state.Group, members []state.Member) {
 	// surplus is how many lanes each member has beyond its share.
 	surplus := map[ident.Epoch]int{}

@@ -13,11 +13,11 @@ import (
 	"github.com/braidmq/braidmq/store/internal/schema"
 )
 
-// Replay returns the next page of a scan that has Replays set. It fails with state.ErrPruned if retention has trimmed
-// what the scan still needs.
+// Replay returns the next page of the history that a subscription has asked for. It fails with state.ErrPruned if
+// retention has trimmed what the scan still needs.
 //
-// Up to the token's Live position, a single topic is sent in version order, and the newest messages or values of
-// several are sent topic by topic. Everything else, up to scan.At, is sent in position order.
+// Up to the token's ReplayEnd, a single topic is sent in version order. A request for the last messages or the retained
+// value of each of several topics is sent topic by topic. Everything else, up to scan.At, is sent in position order.
 func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.ReplayPage, error) {
 	if scan.Since != 0 {
 		start, err := Read(r.Store, func(v *View) (ident.Position, error) { return v.lastBefore(scan.Since) })
@@ -31,6 +31,7 @@ func (r Reader) Replay(filters []string, scan entry.Scan, skipLate bool) (state.
 	oneTopic := len(slices.Compact(slices.Clone(filters))) == 1 && !topic.HasWildcard(filters[0])
 	var err error
 	switch t := scan.Token; {
+	// A fresh request for the last messages of just one topic falls to the second case.
 	case t.ByTopic() && (!oneTopic || t.Values || t.IsGapAware() || scan.After != ""):
 		err = filler.byTopic()
 	case oneTopic && !t.IsPlain():

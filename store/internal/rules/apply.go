@@ -4,7 +4,7 @@
 //
 //  1. The origin lookup skips an entry that has been applied before (applyBatch).
 //  2. The gap buffer keeps an entry that arrives early until those before it are applied (applyBatch).
-//  3. The fence stops an old connection from acting after a newer one (passFence, applySessionOp).
+//  3. The fence stops an old connection from acting after a newer one (admitPublish, applySessionOp).
 //  4. A message is logged and its topic's record is updated (publish.go), or a session
 //     changes (connect.go, sessions.go, disconnect.go).
 //

@@ -19,7 +19,8 @@ const maxPosition ident.Position = math.MaxUint64
 func (s *session) owner() entry.Owner { return entry.Owner{Name: s.client} }
 func (g *group) owner() entry.Owner   { return entry.Owner{IsGroup: true, Name: g.pattern} }
 
-// addHold adds a hold that owner does not have yet. A message's first hold copies it out of the log, if it awaits its trim.
+// addHold adds a hold that owner does not have yet. A message's first hold copies it out of the log. That happens only
+// if the message is below the floor and not yet trimmed; otherwise nothing is held.
 func (m *Machine) addHold(owner entry.Owner, carried *state.CarriedOver, h schema.Hold) {
 	c, r := must(schema.GetCarried(m.tables, h.Position)), &m.meta.Retention
 	if c.Size == 0 {
@@ -61,8 +62,8 @@ func (m *Machine) holdsAmong(s *session, positions []ident.Position) map[ident.P
 	return held
 }
 
-// holdNewInflight holds the deliveries below the floor that a progress newly puts in flight, because a plan that is
-// under way may have read the session before.
+// holdNewInflight holds the deliveries below the floor that a progress newly puts in flight, because a sweep that is
+// being planned may have missed them.
 func (m *Machine) holdNewInflight(s *session, inflight []entry.Inflight) {
 	var before map[ident.Position]bool
 	for _, f := range inflight {
@@ -177,7 +178,7 @@ func (m *Machine) dropTrimmedInflight(s *session) {
 }
 
 // dropTrimmedPending is dropTrimmedInflight for the free lanes of a group. It leaves the other lanes
-// alone, because their holders have the pending messages in memory and may still deliver them.
+// alone, because the members that hold those have the pending messages in memory and may still deliver them.
 func (m *Machine) dropTrimmedPending(g *group) {
 	if g.startAt != nil { // The lanes are reset in this commit.
 		return

@@ -13,7 +13,7 @@ func (m *Machine) publish(e entry.Entry, p *entry.Publish, seq ident.Seq, encode
 	if p.WillOf != nil && !m.acceptIslandWill(e, p) {
 		return
 	}
-	// Any other publish may have been acknowledged already, so it must be logged.
+	// A publish that does not await the quorum may have been acknowledged already, so it is never fenced.
 	if p.AwaitsQuorum && !m.admitPublish(e, p, seq) {
 		return
 	}
@@ -31,7 +31,7 @@ func (m *Machine) admitPublish(e entry.Entry, p *entry.Publish, seq ident.Seq) b
 		f.resumedSince(e.Epoch),
 		// The session is gone, and with it the packet ids that would show a repeat.
 		p.QoS == 2 && f.latest != e.Epoch,
-		// A seal is emptying the gap buffer. The client will resend this publish and those in the gap, in order.
+		// The origin was sealed with earlier entries missing. The client will resend those and this one, in order.
 		m.origins[e.Epoch.Origin].Sealed:
 		m.events = append(m.events, state.Fenced{Origin: e.Epoch.Origin, Seq: seq})
 		m.counts[state.FencedPublish]++
@@ -150,8 +150,8 @@ func (m *Machine) retain(msg *state.Message, value state.Value) {
 func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	const (
 		framingBytes = 16 // in the segment and in the topic's index
-		slotBytes    = 1  // in the list of a level
-		chunkBytes   = 10 // for starting a new chunk of such a list
+		slotBytes    = 1  // in the index of each topic level
+		chunkBytes   = 10 // for starting a new chunk of such an index
 	)
 	keys, perList := 0, slotBytes
 	switch {

@@ -53,7 +53,8 @@ func New(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) *Queue {
 	return &Queue{wakeup: wakeup, freed: wake.NewSignal(), waits: waits, defersAcks: defersAcks}
 }
 
-// Reserve counts a packet that needs an answer as n, and waits while the queue is full. hold is its memory, or nil.
+// Reserve takes n slots for a packet that needs an answer, such as one for each filter of a SUBSCRIBE. It waits while
+// the queue is full. hold is the packet's memory, or nil.
 func (q *Queue) Reserve(ctx context.Context, n int, hold *budget.Hold) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -87,7 +88,7 @@ func (q *Queue) Release(n int) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.reserved+limits.Filters > capacity { // Only then can the reader be waiting.
+	if q.reserved+limits.Filters > capacity { // No packet takes more slots than that, so otherwise the reader is not waiting.
 		q.freed.Raise()
 	}
 	q.reserved -= n
@@ -151,7 +152,7 @@ type deniedAnswer struct {
 	after uint64 // how many answers must come first
 }
 
-// AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is kept.
+// AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is durable.
 func (q *Queue) AnswerLater(answer session.Ack) func() {
 	order := q.orderOf(answer)
 	order.appended.Add(1)
@@ -208,8 +209,8 @@ type Request struct {
 	Appended []int
 	// HasReplaySlot is set if the writer has reserved a replay for the request.
 	HasReplaySlot bool
-	// Release, if not nil, gives back the request's share of throttle.Subscriptions. The origin log calls it, since
-	// the client may not be reading. So does the writer, since on an island the log calls it only at the heal.
+	// Release, if not nil, gives back the request's share of throttle.Subscriptions, and may be called twice: by the origin
+	// log, since the client may not be reading, and by the writer, since on an island the log calls it only at the heal.
 	Release func()
 	// deferred are the acknowledgements that came between this request and the next.
 	deferred []session.Ack

@@ -31,7 +31,7 @@ type islandState struct {
 // startIsland switches the session to the fork.
 func (w *Writer) startIsland(started hub.IslandStarted) {
 	if w.Conn.Options.NeedsQuorum() {
-		w.Conn.End(env.ErrNeedsQuorum)
+		w.Conn.End(env.ErrNeedsQuorum) // The connection still switches, so that the island logs its will.
 	}
 	if w.island.cannotContinue {
 		return
@@ -59,8 +59,8 @@ func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
 		err = env.Unavailable(err)
 	case stored.Epoch != epoch || !stored.Connected:
 		err = errSuperseded
-		// If the cluster has published a will, that is older than what the client has published here, so the will
-		// is needed again. But a client that has reconnected to this node must not appear to be gone.
+		// The will is logged again in two cases: the client's publishes on the island outrank the cluster's will, or the
+		// cluster has refused a connect that the island accepted. A client that has reconnected here must not appear gone.
 		reconnected := stored.Epoch.Origin == epoch.Origin && epoch.Before(stored.Epoch)
 		if !reconnected && (w.Conn.WroteWillTopic.Load() || w.island.acceptedConnect && stored.Epoch != epoch) {
 			w.appendWill()
@@ -83,7 +83,8 @@ func (w *Writer) endIsland(at ident.Position, ended state.IslandEnded) {
 	}
 }
 
-// appendWillIfDue comes before a disconnect, and acts only on an island. A will with a delay is left to the fork's timers.
+// appendWillIfDue comes before a disconnect, and acts only on an island. A will with a delay is left to the fork's timers,
+// and that of a connection which the hub has already ended is not this writer's to log.
 func (w *Writer) appendWillIfDue(disconnect entry.Disconnect) {
 	if w.source.Fork != nil && !disconnect.DropWill && min(w.Conn.WillDelay, disconnect.Expiry) == 0 && !w.Inbox.Ended() {
 		w.appendWill()

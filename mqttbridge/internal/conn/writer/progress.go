@@ -25,7 +25,8 @@ const (
 type progressState struct {
 	// Each timer is nil unless it is running.
 	timer, tickTimer, floorTimer *time.Timer
-	// hurry is not nil while a progress waits for its turn. It moves the wait from the shared accounts to the connection's own.
+	// hurry is not nil while a progress waits for its turn in the background. Call it once the client is waiting for that
+	// progress, which then takes a turn of its own connection.
 	hurry context.CancelFunc
 }
 
@@ -47,7 +48,7 @@ func (w *Writer) scheduleProgress() {
 		p.timer = w.after(wait, func() {
 			p.timer = nil
 			if w.session.Urgency() != session.Never {
-				w.appendProgressInTurn(commits)
+				w.appendProgressInTurn(commits) // A client that commits waits for each progress.
 			}
 		})
 	}
@@ -115,14 +116,15 @@ func (w *Writer) appendProgress(p *entry.Progress) {
 func (w *Writer) tick() {
 	w.progress.tickTimer = nil
 	w.takeWork()
-	w.session.Tick(!w.writingSince.IsZero() && time.Since(w.writingSince) >= tickEvery)
+	writeBlocked := !w.writingSince.IsZero() && time.Since(w.writingSince) >= tickEvery
+	w.session.Tick(writeBlocked)
 	w.scheduleProgress()
 	w.Wakeup.Raise()
 }
 
 // watchFloor is for a session that cannot be resumed, and so needs no regular progress. Retention keeps the log
 // from such a session's last progress on, even past its age. The session therefore appends one when its first unreported
-// delivery, which was made at since, is half as old as the floor. That is about twice in a retention period.
+// delivery, which was made at since, is half as old as the message at the floor. That is about twice in a retention period.
 func (w *Writer) watchFloor(since ident.CommitTime, pause time.Duration) {
 	w.progress.floorTimer = w.after(pause, func() {
 		w.progress.floorTimer = nil
