@@ -17,7 +17,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/protocol/api"
-	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
@@ -68,6 +67,7 @@ type rollingUpgrade struct {
 	started time.Time
 	local   bool
 	faults  []history.Fault
+	clients *workload.Clients
 	// token is where a reader of the ledger topic has got to, and written counts that topic's messages.
 	token   string
 	written int
@@ -75,7 +75,7 @@ type rollingUpgrade struct {
 
 func (u *rollingUpgrade) now() history.Time { return time.Since(u.started) }
 
-// disturb runs one step, waits until the cluster is whole again, and checks it under traffic.
+// disturb runs one step, waits until the cluster is whole again, lets traffic pass, and compares the replicas.
 func (u *rollingUpgrade) disturb(what string, n *testcluster.Node, step func()) {
 	u.t.Helper()
 	f := history.Fault{Kind: what, Detail: n.Name, Began: u.now()}
@@ -92,7 +92,8 @@ func (u *rollingUpgrade) disturb(what string, n *testcluster.Node, step func()) 
 	position := status(u.t, n).Position
 	awaitStatus(u.t, n, "more traffic", func(s api.Status) bool { return s.Position >= position+50 })
 	u.resumeOnEachNode()
-	u.awaitEqualDigestsUnderTraffic()
+	// Under traffic the nodes would be at the same commit only by chance.
+	u.clients.WhileQuiet(u.AwaitEqualDigests)
 }
 
 func (u *rollingUpgrade) restart(what string, n *testcluster.Node, binary string) {
@@ -148,27 +149,6 @@ func (u *rollingUpgrade) resumeOnEachNode() {
 	}
 }
 
-// awaitEqualDigestsUnderTraffic reads digests until every node has been seen at the same commit as the first.
-func (u *rollingUpgrade) awaitEqualDigestsUnderTraffic() {
-	u.t.Helper()
-	first := u.Nodes[0]
-	for _, n := range u.Nodes[1:] {
-		eventually.Check(u.t, func() error {
-			before, digest := get[api.Digest](u.t, first, "/v1/digest"), get[api.Digest](u.t, n, "/v1/digest")
-			for _, other := range []api.Digest{before, get[api.Digest](u.t, first, "/v1/digest")} {
-				if other.Index != digest.Index {
-					continue
-				}
-				if other != digest {
-					u.t.Fatalf("replicas differ: %s has %+v and %s has %+v", first.Name, other, n.Name, digest)
-				}
-				return nil
-			}
-			return fmt.Errorf("%s and %s were never seen at the same commit", first.Name, n.Name)
-		})
-	}
-}
-
 func TestUpgradeOneNodeAtATimeUnderTraffic(t *testing.T) {
 	t.Parallel()
 	for _, ack := range []string{"quorum", "local"} {
@@ -187,7 +167,7 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 	for _, n := range c.Nodes {
 		h.Nodes = append(h.Nodes, n.Name)
 	}
-	clients := workload.Start(t, c.Nodes, h, u.now, 1)
+	u.clients = workload.Start(t, c.Nodes, h, u.now, 1)
 	u.resumeOnEachNode()
 
 	// The previous release leads, and this one follows.
@@ -216,8 +196,8 @@ func upgradeUnderTraffic(t *testing.T, ack string) {
 		awaitRules(t, n, ruleset.Latest)
 	}
 	u.resumeOnEachNode()
-	clients.AwaitDropAndDisconnect()
-	clients.Finish()
+	u.clients.AwaitDropAndDisconnect()
+	u.clients.Finish()
 	h.Faults = u.faults
 
 	result := history.Check(h)

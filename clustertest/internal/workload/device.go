@@ -20,7 +20,7 @@ const deviceTimeout = 4 * time.Second
 func (c *Clients) startDevice(name string, reconnects bool) {
 	random := c.newRandom()
 	c.goSender(name, func() {
-		for n := int32(0); wake.Sleep(c.sending, random.upTo(200*time.Millisecond)); n++ {
+		for n := int32(0); c.pause(c.sending, random.upTo(200*time.Millisecond)); n++ {
 			record := history.WillConnection{Will: history.ID{Sender: name, N: n}, Reconnects: reconnects}
 			if err := c.runWillConnection(&record, random); errors.Is(err, errProtocol) {
 				c.reportError(name, err)

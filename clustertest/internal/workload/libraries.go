@@ -23,7 +23,7 @@ func (c *Clients) burstLoop(name string, write func([]history.ID) error) func() 
 	record, random := c.addPublisher(name, true), c.newRandom()
 	return func() {
 		for c.sending.Err() == nil {
-			ids := make([]history.ID, random.burst(c.sending))
+			ids := make([]history.ID, c.nextBurst(c.sending, random))
 			for i := range ids {
 				ids[i] = history.ID{Sender: name, N: record.Sent}
 				record.Sent++

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/clustertest/internal/history"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/protocol/api"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
@@ -21,7 +20,7 @@ func (c *Clients) startPolling(n *testcluster.Node) {
 		reader := c.newRecordReader(n)
 		defer reader.client.CloseIdleConnections()
 		last := map[string]history.Reading{}
-		for i := 0; wake.Sleep(c.sending, 50*time.Millisecond); i++ {
+		for i := 0; c.pause(c.sending, 50*time.Millisecond); i++ {
 			r, err := reader.read(c.sending, recordTopic(i), true)
 			if before := last[r.Topic]; err == nil && (r.Run != before.Run || r.Version != before.Version || r.Value != before.Value) {
 				last[r.Topic] = r
@@ -31,7 +30,7 @@ func (c *Clients) startPolling(n *testcluster.Node) {
 	})
 	c.goroutines.Go(func() {
 		// All nodes are asked at the same moment, so that they are often at the same commit.
-		for wake.Sleep(c.sending, time.Second-c.now()%time.Second) {
+		for c.pause(c.sending, time.Second-c.now()%time.Second) {
 			if d, err := readDigest(c.sending, n); err == nil {
 				addTo(c, &c.history.Digests, d)
 			}

@@ -104,9 +104,9 @@ func (p *publisher) sendBurst(conn *connection) {
 // burst pauses, and returns how many messages to send next.
 func (p *publisher) burst() int {
 	if p.remaining == nil {
-		return p.random.burst(p.sending)
+		return p.nextBurst(p.sending, p.random)
 	}
-	count := min(int32(p.random.burst(p.running)), p.remaining.Load())
+	count := min(int32(p.nextBurst(p.running, p.random)), p.remaining.Load())
 	p.remaining.Add(-count)
 	return int(count)
 }

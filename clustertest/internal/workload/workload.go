@@ -34,6 +34,8 @@ type Clients struct {
 	sending, running  context.Context
 	stopSending, stop context.CancelFunc
 	goroutines        sync.WaitGroup
+	// quiet is locked while the clients must start nothing new.
+	quiet sync.RWMutex
 
 	mu      sync.Mutex
 	history *history.History
@@ -81,6 +83,21 @@ func Start(t testing.TB, nodes []*testcluster.Node, h *history.History, now func
 func (c *Clients) Stop() {
 	c.stop()
 	c.goroutines.Wait()
+}
+
+// WhileQuiet runs do while the clients start no new message, connection or read. What is under way goes on.
+func (c *Clients) WhileQuiet(do func()) {
+	c.quiet.Lock()
+	defer c.quiet.Unlock()
+	do()
+}
+
+// pause comes before each new piece of a client's work. It reports false once ctx has ended.
+func (c *Clients) pause(ctx context.Context, d time.Duration) bool {
+	ok := wake.Sleep(ctx, d)
+	c.quiet.RLock()
+	defer c.quiet.RUnlock()
+	return ok
 }
 
 func (c *Clients) awaitSessions() {
@@ -136,9 +153,9 @@ func (r random) upTo(limit time.Duration) time.Duration { return time.Duration(r
 
 func (r random) pick(nodes []*testcluster.Node) *testcluster.Node { return nodes[r.IntN(len(nodes))] }
 
-// burst pauses, and returns how many messages to send next. That gives about 25 a second, and none once ctx has ended.
-func (r random) burst(ctx context.Context) int {
-	if !wake.Sleep(ctx, r.upTo(200*time.Millisecond)) {
+// nextBurst pauses, and returns how many messages to send next. That gives about 25 a second, and none once ctx has ended.
+func (c *Clients) nextBurst(ctx context.Context, r random) int {
+	if !c.pause(ctx, r.upTo(200*time.Millisecond)) {
 		return 0
 	}
 	return 1 + r.IntN(maxBurst)
