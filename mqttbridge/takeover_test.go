@@ -6,7 +6,6 @@ import (
 	"net"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -172,7 +171,7 @@ func TestRefusedConnectStandsInForTheDelayedWillThatItDrops(t *testing.T) {
 	}
 }
 
-// lateListener's sockets let each short read deadline pass before the read begins, as happens on a loaded machine.
+// lateListener accepts each socket as an mqtttest.LateSocket.
 type lateListener struct{ net.Listener }
 
 func (l lateListener) Accept() (net.Conn, error) {
@@ -180,18 +179,7 @@ func (l lateListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return lateSocket{socket}, nil
-}
-
-type lateSocket struct{ net.Conn }
-
-func (s lateSocket) NetConn() net.Conn { return s.Conn }
-
-func (s lateSocket) SetReadDeadline(deadline time.Time) error {
-	if !deadline.IsZero() && time.Until(deadline) < 10*time.Millisecond {
-		deadline = time.Now()
-	}
-	return s.Conn.SetReadDeadline(deadline)
+	return mqtttest.LateSocket{Conn: socket}, nil
 }
 
 func TestImpatientClientGetsPastAConnectionThatNeverEnds(t *testing.T) {

@@ -5,25 +5,13 @@ import (
 	"net"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
 )
-
-// lateSocket lets each short read deadline pass before the read begins, as happens on a loaded machine.
-type lateSocket struct{ net.Conn }
-
-func (s lateSocket) NetConn() net.Conn { return s.Conn }
-
-func (s lateSocket) SetReadDeadline(deadline time.Time) error {
-	if time.Until(deadline) < 10*time.Millisecond {
-		deadline = time.Now()
-	}
-	return s.Conn.SetReadDeadline(deadline)
-}
 
 func socketPair(t *testing.T) (client, socket net.Conn) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -59,7 +47,7 @@ func ping(t *testing.T, client, socket net.Conn) {
 
 func TestReadAheadOnALoadedNodeFindsBytesThatHaveArrived(t *testing.T) {
 	client, socket := socketPair(t)
-	in := input.New(&env.Conn{Node: new(env.Node)}, lateSocket{socket}, 1024, nil)
+	in := input.New(&env.Conn{Node: new(env.Node)}, mqtttest.LateSocket{Conn: socket}, 1024, nil)
 	if pipelined, closed := in.Probe(); pipelined || closed {
 		t.Fatalf("a silent client has pipelined %t, closed %t", pipelined, closed)
 	}
