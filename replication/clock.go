@@ -48,13 +48,13 @@ type clusterClock struct {
 	}
 }
 
-func newClusterClock(wall func() time.Time, carried func() ident.CommitTime) *clusterClock {
-	return &clusterClock{wall: wall, fromLastCommit: carried, compare: wake.NewSignal()}
+func newClusterClock(wall func() time.Time, fromCommit func() ident.CommitTime) *clusterClock {
+	return &clusterClock{wall: wall, fromLastCommit: fromCommit, compare: wake.NewSignal()}
 }
 
-// checkEarlierLead takes the last run's latest version. If correcting the wall clock by aheadInLastRun
+// checkAheadInLastRun takes the last run's latest version. If correcting the wall clock by aheadInLastRun
 // gives a time before that, then the clock has been set right since, and the lead is dropped.
-func (c *clusterClock) checkEarlierLead(latest ident.Version) {
+func (c *clusterClock) checkAheadInLastRun(latest ident.Version) {
 	c.lastStamp = ident.CommitTimeOf(latest.Time())
 	if latest.Time().Sub(c.wall().Add(-c.aheadInLastRun)) > skewLimit {
 		c.aheadInLastRun = 0
@@ -65,15 +65,15 @@ func (c *clusterClock) checkEarlierLead(latest ident.Version) {
 func (c *clusterClock) own() ident.CommitTime { return ident.CommitTimeOf(c.wall()) }
 
 func (c *clusterClock) ClusterTime() ident.CommitTime {
-	carried, wall := c.fromLastCommit(), c.own()
-	agreed := carried
+	fromCommit, wall := c.fromLastCommit(), c.own()
+	agreed := fromCommit
 	if clock := c.agreed.Load(); clock != nil {
 		agreed = clock.Now()
 	}
 	if ahead(wall, agreed) > skewLimit {
-		return max(agreed, carried)
+		return max(agreed, fromCommit)
 	}
-	return max(wall, agreed, carried)
+	return max(wall, agreed, fromCommit)
 }
 
 // Await waits for the first agreement. A leader thus learns how long the cluster was down, before it
@@ -103,11 +103,11 @@ func (c *clusterClock) isStarting() bool { return c.agreed.Load() == nil && !c.c
 
 // guess is the wall clock less its earlier lead, unless that would mean an outage of over longestOutage.
 func (c *clusterClock) guess() ident.CommitTime {
-	carried, wall := c.fromLastCommit(), ident.CommitTimeOf(c.wall().Add(-c.aheadInLastRun))
-	if probation(max(carried, c.lastStamp), wall) == longProbation {
-		return carried
+	fromCommit, wall := c.fromLastCommit(), ident.CommitTimeOf(c.wall().Add(-c.aheadInLastRun))
+	if probation(max(fromCommit, c.lastStamp), wall) == longProbation {
+		return fromCommit
 	}
-	return max(wall, carried)
+	return max(wall, fromCommit)
 }
 
 // offset is how far the wall clock is ahead or, if negative, behind. It is zero within skewLimit.
@@ -267,8 +267,8 @@ func majorityTime(clocks []ident.CommitTime, voters int) (_ ident.CommitTime, kn
 // afterOutage chooses between the only two clocks of a cluster that is starting. The earlier one is
 // wrong if it was never set, or is before the last commit. Using it would hide the downtime, and
 // deliver messages that have expired.
-func afterOutage(earlier, later, carried ident.CommitTime) ident.CommitTime {
-	if (earlier < plausibleTime || ahead(carried, earlier) > skewLimit) && probation(carried, later) != longProbation {
+func afterOutage(earlier, later, fromCommit ident.CommitTime) ident.CommitTime {
+	if (earlier < plausibleTime || ahead(fromCommit, earlier) > skewLimit) && probation(fromCommit, later) != longProbation {
 		return later
 	}
 	return earlier

@@ -172,7 +172,7 @@ func TestVersionsFollowTheWallClockOnlyWhileItIsBelievable(t *testing.T) {
 	} {
 		r := newClusterClock(at(c.wall).Time, func() ident.CommitTime { return at(0) })
 		r.aheadInLastRun = c.earlierLead
-		r.checkEarlierLead(at(c.logged).Version())
+		r.checkAheadInLastRun(at(c.logged).Version())
 		r.caughtUp.Store(c.caughtUp)
 		if got := r.versionTime().Sub(noon); got != c.want {
 			t.Errorf("%s: stamps at %s, want %s", name, got, c.want)

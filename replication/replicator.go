@@ -130,7 +130,7 @@ func (r *Replicator) open() (err error) {
 	if err := r.openOrigins(r.self().Name()); err != nil {
 		return err
 	}
-	r.clock.checkEarlierLead(r.versions.Peek())
+	r.clock.checkAheadInLastRun(r.versions.Peek())
 	if r.appliedFile, err = consensus.OpenAppliedFile(c.Host.FS, c.path(appliedFile)); err != nil {
 		return err
 	}

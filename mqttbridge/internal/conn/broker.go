@@ -71,7 +71,7 @@ type Broker struct {
 // Start must come before the first Serve. The Broker's background work runs until ctx ends.
 func (b *Broker) Start(ctx context.Context) {
 	b.Hub.IsBehind = b.Log.IsBehind
-	b.Writers.Sys, b.Writers.SysEvery = sys.NewSampler(b.sysFigures), sys.UpdateInterval
+	b.Writers.Sys, b.Writers.SysEvery = sys.NewSampler(b.sysStats), sys.UpdateInterval
 	b.workers, b.subscriptions = worker.NewPool(), throttle.NewSubscriptions()
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
@@ -238,7 +238,7 @@ func (b *Broker) Load() stats.Load {
 	return load
 }
 
-func (b *Broker) sysFigures() sys.Stats {
+func (b *Broker) sysStats() sys.Stats {
 	load, retention, m := b.Hub.Load(), b.Store.Retention(), &b.Meters
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
