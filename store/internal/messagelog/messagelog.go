@@ -14,6 +14,7 @@ package messagelog
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -39,6 +40,7 @@ type Log struct {
 	buffered chunk
 	// writerReader keeps a segment open from a ReadOne to the next Write.
 	writerReader  Reader
+	files         *openFiles
 	cache         *largeCache
 	unsyncedBytes atomic.Int64
 
@@ -55,6 +57,7 @@ type Log struct {
 // that start after that, and starts a new one whenever a segment has reached segmentBytes.
 func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
 	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming), segmentBytes: segmentBytes}
+	l.files = &openFiles{segments: l.segments, fs: fsys, kept: map[ident.Position]*openSegment{}}
 	l.cache = &largeCache{bodies: map[ident.Position][]byte{}}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
@@ -70,7 +73,7 @@ func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Lo
 	}
 	l.buffered = chunk{segment: 1, first: last + 1}
 	if last > 0 {
-		reader := l.Reader()
+		reader := Reader{files: &openFiles{segments: l.segments, fs: fsys}, list: kept} // A failed Open must leave no file open.
 		defer reader.Close()
 		if _, err := reader.Read(last, last, 0); err != nil {
 			return nil, err
@@ -91,7 +94,7 @@ func Inspect(fsys vfs.FS, dir string) (*Reader, error) {
 	if _, err := segments.Load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return &Reader{segments: segments, fs: fsys, list: segments.List()}, nil
+	return &Reader{files: &openFiles{segments: segments, fs: fsys}, list: segments.List()}, nil
 }
 
 // ParseName returns the first position of the segment that a file belongs to, if it belongs to one.
@@ -120,6 +123,7 @@ func (l *Log) CanTrim(through ident.Position) bool {
 func (l *Log) Trim(through ident.Position) error {
 	removed, _ := l.trimmable(through)
 	for _, first := range removed {
+		l.files.dropBelow(first + 1)
 		if err := l.segments.Remove(first); err != nil {
 			return err
 		}
@@ -169,5 +173,6 @@ func (l *Log) Close() error {
 	defer l.writingPending.Unlock()
 	l.closed = true
 	l.writerReader.Close()
+	l.files.dropBelow(math.MaxUint64)
 	return l.segments.Close()
 }

@@ -1,6 +1,7 @@
 package messagelog_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -147,7 +148,7 @@ func TestEveryFlippedBitIsAnErrorAndNeverAWrongRecord(t *testing.T) {
 		for bit := range 8 * len(sound) {
 			damaged := slices.Clone(sound)
 			damaged[bit/8] ^= 1 << (bit % 8)
-			check(t, fsutil.WriteFile(fs, name, damaged))
+			overwrite(t, fs, name, damaged)
 			for _, maxBytes := range []int{0, 1 << 40} {
 				got, err := read(log, 1, len(bodies), maxBytes)
 				if err == nil || !slices.Equal(got, bodies[:len(got)]) {
@@ -155,8 +156,17 @@ func TestEveryFlippedBitIsAnErrorAndNeverAWrongRecord(t *testing.T) {
 				}
 			}
 		}
-		check(t, fsutil.WriteFile(fs, name, sound))
+		overwrite(t, fs, name, sound)
 	}
+}
+
+// overwrite changes a file in place, where a log that has it open sees the change.
+func overwrite(t *testing.T, fs vfs.FS, name string, content []byte) {
+	t.Helper()
+	f, err := fs.OpenReadWrite(name, vfs.WriteCategoryUnspecified)
+	check(t, err)
+	_, err = f.WriteAt(content, 0)
+	check(t, errors.Join(err, f.Close()))
 }
 
 func TestSoundSegmentInTheWrongPlaceIsAnError(t *testing.T) {

@@ -17,30 +17,25 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-// maxOpenSegments is how many segments a Reader keeps open. Opening one costs as much as several
-// reads, and the retained values of one page may lie in any order.
-const maxOpenSegments = 8
-
 var errOffset = fmt.Errorf("%w: impossible offset", damage.Err)
 
-// Reader reads the records that were written before it was made. It opens files of
-// its own, so it neither waits for the writer nor delays it.
+// Reader reads the records that were written before it was made. It does not use the
+// writer's files, so it neither waits for the writer nor delays it.
 type Reader struct {
-	segments *segment.Set[ident.Position]
-	fs       vfs.FS
-	cache    *largeCache // nil if every read must go to the disk
+	files *openFiles
+	cache *largeCache // nil if every read must go to the disk
 	// list and pending are the log's segments and pending chunks when the reader was made.
 	list    segment.List[ident.Position]
 	pending []chunk
 
-	opened  []*segment.Segment[ident.Position]
-	current *segment.Segment[ident.Position] // the one of opened that is being read
+	// current is the segment that was read last, or nil.
+	current *openSegment
 }
 
 // Reader returns a reader for one goroutine, which closes it.
 func (l *Log) Reader() *Reader {
 	pending := l.pendingChunks() // This comes first, so that a chunk that is written meanwhile is not missed.
-	return &Reader{segments: l.segments, fs: l.segments.FS, cache: l.cache, list: l.segments.List(), pending: pending}
+	return &Reader{files: l.files, cache: l.cache, list: l.segments.List(), pending: pending}
 }
 
 // ReadOne returns to the writer the body of any record that it has appended.
@@ -135,24 +130,19 @@ func (r *Reader) offsets(from, through ident.Position) ([]int64, error) {
 func (r *Reader) openSegmentOf(p ident.Position) error {
 	upTo, _ := r.list.Split(p)
 	if len(upTo) == 0 {
-		return unreadable(p, r.segments.Dir, fmt.Errorf("%w: no segment holds it", damage.Err))
+		return unreadable(p, r.files.segments.Dir, fmt.Errorf("%w: no segment holds it", damage.Err))
 	}
-	for _, opened := range r.opened {
-		if opened.Number == upTo.Last() {
-			r.current = opened
-			return nil
-		}
+	if r.current != nil && r.current.Number == upTo.Last() {
+		return nil
 	}
-	if len(r.opened) == maxOpenSegments {
-		r.Close()
-	}
-	opened, err := r.segments.Open(r.fs, upTo.Last())
+	r.Close()
+	opened, err := r.files.acquire(upTo.Last())
 	if errors.Is(err, fs.ErrNotExist) {
-		return unreadable(p, r.segments.Dir, err)
+		return unreadable(p, r.files.segments.Dir, err)
 	} else if err != nil { // An error such as too many open files is not the record's fault.
 		return err
 	}
-	r.current, r.opened = opened, append(r.opened, opened)
+	r.current = opened
 	return nil
 }
 
@@ -221,12 +211,12 @@ func (r *Reader) LastWithin(after, through ident.Position, maxBytes int64) ident
 }
 
 // Check verifies the records at from and after it, up to through or the end of their segment, and
-// returns the next position. It reads them from fsys, and bypasses the cache.
+// returns the next position. It reads them from fsys, through files of its own and without the cache.
 func (r *Reader) Check(fsys vfs.FS, from, through ident.Position) (ident.Position, error) {
 	if from > r.lastOnDisk(through) {
 		return through + 1, nil
 	}
-	uncached := Reader{segments: r.segments, fs: fsys, list: r.list}
+	uncached := Reader{files: &openFiles{segments: r.files.segments, fs: fsys}, list: r.list}
 	defer uncached.Close()
 	for last := r.lastInSegment(from, r.lastOnDisk(through)); from <= last; {
 		bodies, err := uncached.Read(from, min(last, from+limits.PageMessages-1), limits.PageBytes)
@@ -240,23 +230,23 @@ func (r *Reader) Check(fsys vfs.FS, from, through ident.Position) (ident.Positio
 
 // Close releases the reader's files.
 func (r *Reader) Close() {
-	for _, opened := range r.opened {
-		_ = opened.Close() // Nothing was written.
+	if r.current != nil {
+		r.current.release()
+		r.current = nil
 	}
-	r.current, r.opened = nil, nil
 }
 
 func (r *Reader) badIndex(p ident.Position, cause error) error {
-	return unreadable(p, r.segments.IndexPath(r.current.Number), cause)
+	return unreadable(p, r.files.segments.IndexPath(r.current.Number), cause)
 }
 
 // badData names the index file too, unless only the checksum fails: if the two files
 // disagree about where a record lies, either of them may be the damaged one.
 func (r *Reader) badData(p ident.Position, cause error) error {
 	if !errors.Is(cause, segment.ErrChecksum) {
-		cause = fmt.Errorf("%w, going by %s", cause, r.segments.IndexPath(r.current.Number))
+		cause = fmt.Errorf("%w, going by %s", cause, r.files.segments.IndexPath(r.current.Number))
 	}
-	return unreadable(p, r.segments.Path(r.current.Number), cause)
+	return unreadable(p, r.files.segments.Path(r.current.Number), cause)
 }
 
 func unreadable(p ident.Position, path string, cause error) error {
