@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"strconv"
 	"time"
 )
@@ -132,7 +131,13 @@ func (e Epoch) Before(other Epoch) bool { return Stamp(e).Compare(Stamp(other)) 
 // IsZero reports whether e names no connection.
 func (e Epoch) IsZero() bool { return e == Epoch{} }
 
-func hex(v uint64) string { return fmt.Sprintf("%016x", v) }
+func hex(v uint64) string {
+	var digits [16]byte
+	for i := range digits {
+		digits[i] = "0123456789abcdef"[v>>(60-4*i)&0xf]
+	}
+	return string(digits[:])
+}
 
 func random() uint64 {
 	var b [8]byte

@@ -26,6 +26,13 @@ type history struct {
 	*View
 	index    topics.Index
 	skipLate bool
+	// newest is the position of the last message that was not late, or zero.
+	newest ident.Position
+}
+
+func (v *View) historyOf(index topics.Index, skipLate bool) (history, error) {
+	newest, err := index.Newest(v.Tables)
+	return history{v, index, skipLate, newest}, err
 }
 
 // readPage reads the messages after the token t, and reports whether it came to the end. If not, it returns at least one.
@@ -74,15 +81,11 @@ type indexPage struct {
 
 // readIndex reads the index from t on, until it has limit messages that were not late.
 func (h history) readIndex(t token.Token, limit int) (s indexPage, err error) {
-	newest, err := h.index.Newest(h.Tables)
-	if err != nil {
-		return s, err
-	}
 	s.lateUntil, s.manyLate = t.LateUntil, t.LateUntil != 0
 	seen := 0
 	err = h.index.Scan(h.Tables, max(t.After, t.TopicAfter, t.LateUntil), func(slot schema.Slot) bool {
 		p := slot.Position()
-		if p > t.ReplayEnd || p > newest && (h.skipLate || s.manyLate) {
+		if p > t.ReplayEnd || p > h.newest && (h.skipLate || s.manyLate) {
 			return false
 		}
 		if s.truncated = len(s.inOrder) == limit || len(s.inOrder) > 0 && seen > longRun; s.truncated {
@@ -170,11 +173,7 @@ func (h history) startOfNewest(t token.Token) (after ident.Position, key token.K
 
 // newestInOrder lists up to t.Last messages that were not late, newest first.
 func (h history) newestInOrder(t token.Token) (inOrder []ident.Position, _ error) {
-	newest, err := h.index.Newest(h.Tables)
-	if err != nil {
-		return nil, err
-	}
-	err = h.index.ScanBack(h.Tables, min(newest, t.ReplayEnd), func(slot schema.Slot) bool {
+	err := h.index.ScanBack(h.Tables, min(h.newest, t.ReplayEnd), func(slot schema.Slot) bool {
 		if slot.Position() > t.After && !slot.Late() {
 			inOrder = append(inOrder, slot.Position())
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/token"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/store/internal/schema"
+	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
 // Replay returns the next page of the history that a subscription has asked for. It fails with state.ErrPruned if
@@ -85,12 +86,15 @@ func (r *replayer) byPosition() error {
 
 func (r *replayer) byVersion() error {
 	t := &r.page.Next.Token
-	return withView(r.Store, r.filters, func(v *View) (err error) {
+	return withView(r.Store, r.filters, func(v *View) error {
 		if err := v.CheckRange(t.After, t.ReplayEnd); err != nil {
 			return err
 		}
 		v.deadline = r.Turn.Deadline()
-		h := history{v, v.Indexes[0], r.skipLate}
+		h, err := v.historyOf(v.Indexes[0], r.skipLate)
+		if err != nil {
+			return err
+		}
 		if t.Last != 0 {
 			if t.After, t.Key, err = h.startOfNewest(*t); err != nil {
 				return err
@@ -140,7 +144,7 @@ func (r *replayer) byTopic() error {
 				return nil
 			}
 			scan.After = index.Topic()
-			if done, err := r.addTopic(history{v, index, r.skipLate}); !done {
+			if done, err := r.addTopic(v, index); !done {
 				return err
 			}
 			*t = t.NextTopic()
@@ -154,16 +158,20 @@ func (r *replayer) byTopic() error {
 }
 
 // addTopic adds one topic's value or its newest messages, and reports whether the topic is finished.
-func (r *replayer) addTopic(h history) (done bool, err error) {
+func (r *replayer) addTopic(v *View, index topics.Index) (done bool, err error) {
 	t := &r.page.Next.Token
 	if t.Values {
-		m, err := h.valueOf(h.index.Topic(), t.ReplayEnd)
+		m, err := v.valueOf(index.Topic(), t.ReplayEnd)
 		if m != nil {
 			t.Key, t.Scope = m.Ref(), r.scope
 			r.space.take(m)
 			r.add(m, *t, state.AsValue)
 		}
 		return err == nil, err
+	}
+	h, err := v.historyOf(index, r.skipLate)
+	if err != nil {
+		return false, err
 	}
 	if !t.IsGapAware() {
 		if t.TopicAfter, t.Key, err = h.startOfNewest(*t); err != nil {
