@@ -18,6 +18,7 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/damage"
@@ -25,12 +26,23 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-const maxManifestBytes = 64 * limits.MiB
+const (
+	maxManifestBytes = 64 * limits.MiB
+	// syncingFiles is how many files Extract syncs while it writes the next.
+	syncingFiles = 4
+)
 
 type file struct {
 	Dir  string `json:"dir"`
 	Name string `json:"name"`
 	Size int64  `json:"size"`
+}
+
+func (f file) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("file %q: %w", f.Name, err)
 }
 
 // Archive is the files under a root, each at the length that it had when listed.
@@ -116,13 +128,20 @@ func Extract(fsys vfs.FS, root string, r io.Reader, prepare func(size int64) err
 	if err := prepare(size); err != nil {
 		return err
 	}
+	var syncs errgroup.Group
+	syncs.SetLimit(syncingFiles)
 	dirs := map[string]bool{}
 	for _, f := range files {
 		dir := fsys.PathJoin(root, f.Dir)
 		dirs[dir] = true
-		if err := extractFile(fsys, dir, f, r); err != nil {
-			return fmt.Errorf("file %q: %w", f.Name, err)
+		written, err := extractFile(fsys, dir, f, r)
+		if err != nil {
+			return errors.Join(f.explain(err), syncs.Wait())
 		}
+		syncs.Go(func() error { return f.explain(errors.Join(written.Sync(), written.Close())) })
+	}
+	if err := syncs.Wait(); err != nil {
+		return err
 	}
 	for dir := range dirs {
 		if err := fsutil.SyncDir(fsys, dir); err != nil {
@@ -170,15 +189,19 @@ func checkFiles(files []file) error {
 
 func isName(s string) bool { return filepath.IsLocal(s) && s != "." && s == filepath.Base(s) }
 
-func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) error {
+// extractFile returns the file that it has written, which is still open.
+func extractFile(fsys vfs.FS, dir string, f file, r io.Reader) (vfs.File, error) {
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
-		return err
+		return nil, err
 	}
 	target, err := fsys.Create(fsys.PathJoin(dir, f.Name), vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(readSummed(target, r, f.Size), target.Sync(), target.Close())
+	if err := readSummed(target, r, f.Size); err != nil {
+		return nil, errors.Join(err, target.Close())
+	}
+	return target, nil
 }
 
 // writeSummed copies size bytes, and then writes their checksum.
