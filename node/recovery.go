@@ -66,7 +66,7 @@ func withStoppedNode(ctx context.Context, config Config, change func(replication
 			err = fmt.Errorf("the node in %s never caught up with a cluster: use another node, or a backup", config.DataDir)
 		}
 		if err == nil { // This store may be about to become the only copy.
-			err = stopped.Store.Verify(ctx)
+			err = stopped.Store.VerifyWithoutRests(ctx)
 		}
 		if err == nil {
 			err = change(stopped, status.Generation)

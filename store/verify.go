@@ -28,12 +28,17 @@ const (
 
 // Verify reads the store from the disk, past every cache, and checks every checksum. It runs beside everything else,
 // and mostly rests. Only a damage.Err means damage: Verify also fails without space for a copy of Pebble's log.
-func (s *Store) Verify(ctx context.Context) error {
+func (s *Store) Verify(ctx context.Context) error { return s.verify(ctx, verifyRestRatio) }
+
+// VerifyWithoutRests is Verify for a store that serves nobody meanwhile.
+func (s *Store) VerifyWithoutRests(ctx context.Context) error { return s.verify(ctx, 0) }
+
+func (s *Store) verify(ctx context.Context, restRatio int) error {
 	working, cancel := context.WithCancel(ctx)
 	defer cancel()
 	unregister := context.AfterFunc(s.running, cancel)
 	defer unregister()
-	p := wake.NewPacer(working, verifyWork, verifyRestRatio)
+	p := wake.NewPacer(working, verifyWork, restRatio)
 	err := s.verifyTables(working, p)
 	if err == nil {
 		err = s.verifyLog(working, p.Pause)
