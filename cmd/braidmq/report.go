@@ -13,9 +13,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 const jsonFlag = "json"
+
+// outputBufferBytes is the buffer of a command that prints many lines. It is what a pipe holds on Linux.
+const outputBufferBytes = 64 * limits.KiB
 
 func withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Bool(jsonFlag, false, "print JSON")
@@ -52,24 +57,39 @@ func newLogger(cmd *cobra.Command, level slog.Level) *slog.Logger {
 
 // printJSON writes one line. It also escapes what JSON allows but a terminal would interpret, such as U+009B.
 func printJSON[T any](w io.Writer, value T) error {
-	var encoded, line strings.Builder
-	encoder := json.NewEncoder(&encoded)
+	encoder := json.NewEncoder(terminalEscaper{w})
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	line.Grow(encoded.Len())
-	for _, r := range encoded.String() {
-		if r == '\n' || strconv.IsGraphic(r) {
-			line.WriteRune(r)
+	return encoder.Encode(value)
+}
+
+// terminalEscaper escapes the characters in JSON that are not graphic. Each write must be whole lines, as those of a json.Encoder are.
+type terminalEscaper struct{ to io.Writer }
+
+func (e terminalEscaper) Write(encoded []byte) (int, error) {
+	var escaped []byte
+	copied := 0
+	for i := 0; i < len(encoded); {
+		if encoded[i] <= '~' { // JSON has escaped the control characters below the space.
+			i++
 			continue
 		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&line, `\u%04x`, unit)
+		r, size := utf8.DecodeRune(encoded[i:])
+		if !strconv.IsGraphic(r) {
+			escaped, copied = append(escaped, encoded[copied:i]...), i+size
+			for _, unit := range utf16.AppendRune(nil, r) {
+				escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+			}
 		}
+		i += size
 	}
-	_, err := io.WriteString(w, line.String())
-	return err
+	line := encoded
+	if escaped != nil {
+		line = append(escaped, encoded[copied:]...)
+	}
+	if _, err := e.to.Write(line); err != nil {
+		return 0, err
+	}
+	return len(encoded), nil
 }
 
 // quoteIfUnsafe quotes text that could break a line or control a terminal.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -78,12 +79,13 @@ func listSessions(c *apiClient, query url.Values) error {
 
 // printSessions prints one page. The client id is the last column, where its length shifts no other.
 func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first bool) error {
-	table := newTable(w)
+	buffered := bufio.NewWriterSize(w, outputBufferBytes)
+	table := newTable(buffered)
 	// The minimum widths keep the columns of one page aligned with those of the next.
 	const row = "%-9s\t%-8s\t%s\t%-16s\t%-4v\t%s\n"
 	for i, s := range sessions {
 		if asJSON {
-			if err := printJSON(w, s); err != nil {
+			if err := printJSON(buffered, s); err != nil {
 				return err
 			}
 			continue
@@ -93,7 +95,7 @@ func printSessions(w io.Writer, sessions []api.SessionSummary, asJSON, first boo
 		}
 		fmt.Fprintf(table, row, quoteCell(s.State), quoteCell(s.Node), s.Since.Format(time.RFC3339), quoteCell(cmp.Or(s.LastLeft, "-")), s.Lost, quoteCell(s.Client))
 	}
-	return table.Flush()
+	return cmp.Or(table.Flush(), buffered.Flush())
 }
 
 func sessionShowCommand() *cobra.Command {

@@ -116,7 +116,7 @@ type messagePrinter struct {
 }
 
 func (o *messagePrinter) open(w io.Writer) {
-	o.to = bufio.NewWriter(w)
+	o.to = bufio.NewWriterSize(w, outputBufferBytes)
 	if f, ok := w.(*os.File); ok {
 		info, err := f.Stat()
 		o.terminal = err == nil && info.Mode()&os.ModeCharDevice != 0
