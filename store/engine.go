@@ -45,13 +45,29 @@ type engine struct {
 	trimming sync.Mutex
 	// flushing allows one flush, sync or checkpoint at a time.
 	flushing sync.Mutex
-	// mu guards the fields below, and all that the replica has in memory. A reader holds it only to open a view.
+	// mu guards the fields below, and all that the replica has in memory. Of the readers, only one of a topic's
+	// index takes it, to open its view.
 	mu sync.Mutex
 	*replica
 	// closed says why the replica's files are closed. It is nil while they are open.
 	closed error
+
+	// viewing lets a reader open a view without waiting for Apply. To change the fields below takes both it and mu.
+	viewing   sync.Mutex
+	published published
 	// openViews counts the open views that were taken since the last trim.
 	openViews *sync.WaitGroup
+}
+
+// published is the state after the last commit, which is what readers see.
+type published struct {
+	// tables is open for as long as the replica is.
+	tables    kv.View
+	head      state.Head
+	rules     ident.RulesLevel
+	retention state.Retention
+	skips     state.Skips
+	sessions  uint64
 }
 
 type options struct {
@@ -87,6 +103,7 @@ func openEngine(dir directory, o options) (_ *engine, err error) {
 	if e.replica, err = e.openCurrent(); err != nil {
 		return nil, err
 	}
+	e.publish()
 	head := e.machine.Head()
 	e.commitClock, e.steadyClock = ident.NewCommitClock(head.Time), ident.NewCommitClock(ident.CommitTime(head.SteadyTime()))
 	return e, nil
@@ -167,8 +184,6 @@ func (e *engine) applyInMemory(index ident.Index, commit entry.Commit) (applied 
 	if err := e.checkUsable(); err != nil || index <= head.Index {
 		return state.Applied{Head: head}, 0, err
 	}
-	e.tables.BeginBurst()
-	defer e.tables.EndBurst()
 	e.peakCarried = max(e.peakCarried, carriedSize(retention))
 	if level >= ruleset.Level2 {
 		err = e.topics.IndexLevels(head.Position + 1)
@@ -194,7 +209,38 @@ func (e *engine) applyInMemory(index ident.Index, commit entry.Commit) (applied 
 	if e.machine.Rules() != level {
 		e.flushSoon.Raise() // Once the new level is on disk, an older release refuses to open the store.
 	}
+	e.publish()
 	return applied, e.unflushed(), nil
+}
+
+// publish shows the replica's present state to readers. The caller holds mu, and the replica is open.
+func (e *engine) publish() {
+	m := e.machine
+	e.setPublished(published{e.tables.View(), m.Head(), m.Rules(), m.Retention(), m.Skips(), m.Sessions()})
+}
+
+func (e *engine) setPublished(next published) {
+	e.viewing.Lock()
+	previous := e.published.tables
+	e.published = next
+	e.viewing.Unlock()
+	if previous != (kv.View{}) {
+		previous.Close()
+	}
+}
+
+func (e *engine) lastPublished() published {
+	e.viewing.Lock()
+	defer e.viewing.Unlock()
+	return e.published
+}
+
+// close closes the replica. The caller holds files and mu.
+func (e *engine) close() error {
+	withoutTables := e.published
+	withoutTables.tables = kv.View{}
+	e.setPublished(withoutTables)
+	return e.replica.close()
 }
 
 func (e *engine) advanceClocks(head state.Head) {
@@ -208,17 +254,22 @@ func (e *engine) checkUsable() error { return cmp.Or(e.closed, e.health.Failure(
 // OpenView implements query.Store, through which all queries read.
 func (e *engine) OpenView(topicNames []string) (*query.View, error) {
 	e.files.RLock()
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	if len(topicNames) > 0 {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+	}
 	if err := e.checkUsable(); err != nil {
 		e.files.RUnlock()
 		return nil, err
 	}
-	views := e.openViews
+	e.viewing.Lock()
+	views, p := e.openViews, e.published
 	views.Add(1)
+	tables := p.tables.Clone()
+	e.viewing.Unlock()
 	v := &query.View{
-		Tables: e.tables.View(), Log: e.log.Reader(), Health: e.health,
-		Head: e.machine.Head().Position, Retention: e.machine.Retention(), Skips: e.machine.Skips(),
+		Tables: tables, Log: e.log.Reader(), Health: e.health,
+		Head: p.head.Position, Retention: p.retention, Skips: p.skips,
 		UnmatchedTopics: &e.topics.Unmatched, UnmatchedValues: &e.unmatchedValues,
 		Release: func() {
 			views.Done()
@@ -231,10 +282,14 @@ func (e *engine) OpenView(topicNames []string) (*query.View, error) {
 	return v, nil
 }
 
+// locked calls use between two commits, and shows to readers what it has changed.
 func (e *engine) locked(use func(*replica)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	use(e.replica)
+	if e.checkUsable() == nil {
+		e.publish()
+	}
 }
 
 // ifUsable calls use with the replica unless the store is unusable, and keeps its files open meanwhile.

@@ -61,6 +61,9 @@ func (e *engine) flushHoldingFiles() error {
 	e.flushing.Lock()
 	defer e.flushing.Unlock()
 	e.mu.Lock()
+	if e.closed == nil {
+		e.tables.ReleaseFiles()
+	}
 	index, retention := e.machine.Head().Index, e.machine.Retention()
 	if err := e.checkUsable(); err != nil || index == e.flushed && e.unflushed() == 0 {
 		e.mu.Unlock()
@@ -85,6 +88,9 @@ func (e *engine) flushHoldingFiles() error {
 		return e.health.Fail(fmt.Errorf("flush the store in %s: %w", e.root, err))
 	}
 	e.tables.Thaw()
+	if e.checkUsable() == nil { // An Apply that has failed meanwhile may have left half a commit.
+		e.publish()
+	}
 	e.flushed, e.flushedRetention = index, retention
 	return nil
 }
@@ -115,7 +121,9 @@ func (e *engine) trim() error {
 			e.mu.Unlock()
 			return nil
 		}
+		e.viewing.Lock()
 		e.openViews = new(sync.WaitGroup)
+		e.viewing.Unlock()
 		e.mu.Unlock()
 		earlier.Wait()
 		return r.log.Trim(trimmed)

@@ -112,8 +112,6 @@ func findGarbage(v *query.View, from []byte, r *state.Retention) (garbage [][]by
 // deleteGarbage takes the engine's lock once, deletes the first keys that are still garbage, and returns the others.
 func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]byte, err error) {
 	c.engine.locked(func(current *replica) {
-		current.tables.BeginBurst()
-		defer current.tables.EndBurst()
 		head := current.machine.Head().Position
 		count := min(len(keys), deleteKeys+keysPerMessage*int(min(head-c.deletedAt, collectKeys)))
 		c.deletedAt, left = head, keys[count:]
@@ -140,6 +138,9 @@ func (c *reclaimer) compactLoop(ctx context.Context, flushed wake.Signal) {
 			isDue := c.startCompaction()
 			for i := 0; isDue && err == nil && i < len(schema.CarriedTables); i++ {
 				err = current.tables.CompactPrefix(ctx, schema.CarriedTables[i])
+			}
+			if isDue {
+				c.engine.locked(func(*replica) { current.tables.ReleaseFiles() })
 			}
 			return err
 		})

@@ -216,6 +216,7 @@ func (e *engine) installReceived() error {
 	}
 	e.replica, e.closed = installed, nil
 	e.advanceClocks(installed.machine.Head())
+	e.publish()
 	return nil
 }
 

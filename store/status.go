@@ -14,19 +14,19 @@ func fromMachine[T any](e *engine, get func(*rules.Machine) T) T {
 }
 
 // Head describes the last commit that was applied.
-func (e *engine) Head() state.Head { return fromMachine(e, (*rules.Machine).Head) }
+func (e *engine) Head() state.Head { return e.lastPublished().head }
 
 // Rules returns the cluster's rules level, as far as this store has applied.
-func (e *engine) Rules() ident.RulesLevel { return fromMachine(e, (*rules.Machine).Rules) }
+func (e *engine) Rules() ident.RulesLevel { return e.lastPublished().rules }
 
 // Sessions counts the cluster's sessions, connected or not.
-func (e *engine) Sessions() uint64 { return fromMachine(e, (*rules.Machine).Sessions) }
+func (e *engine) Sessions() uint64 { return e.lastPublished().sessions }
 
 // Retention says how much of the log is left.
-func (e *engine) Retention() state.Retention { return fromMachine(e, (*rules.Machine).Retention) }
+func (e *engine) Retention() state.Retention { return e.lastPublished().retention }
 
 // Skips returns the gaps in the cluster's time, which convert between commit time and run time.
-func (e *engine) Skips() state.Skips { return fromMachine(e, (*rules.Machine).Skips) }
+func (e *engine) Skips() state.Skips { return e.lastPublished().skips }
 
 // Due returns when an entry.Tick may next have something to do, or zero if no timer is set.
 func (e *engine) Due() ident.CommitTime {

@@ -40,7 +40,9 @@ func Inspect(fsys vfs.FS, dir string, use func(Reader) error) error {
 		return asDamage(suspectFiles(dir, names), err)
 	}
 	if _, err = checkFlushes(db, dir, names); err == nil {
-		err = use(Reader{active: newLayer(), frozen: newLayer(), base: db, dir: dir})
+		stored := newBase(db)
+		err = use(newReader(stored, dir))
+		stored.release()
 	}
 	return errors.Join(err, db.Close())
 }

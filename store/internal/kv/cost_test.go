@@ -60,8 +60,6 @@ func compacted(t *testing.T, keys, valueBytes int) (readsFor func(odd int) int) 
 	must(db.Compact())
 	return func(odd int) int {
 		before := m.reads.Load()
-		db.BeginBurst()
-		defer db.EndBurst()
 		for i := range keys {
 			got, err := db.Get(key(2*i + odd))
 			if must(err); (got == nil) != (odd == 1) {

@@ -7,7 +7,6 @@ package kv
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,7 +17,6 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/google/btree"
 
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
@@ -26,25 +24,16 @@ import (
 	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
-type item struct {
-	key   string
-	value []byte // nil marks the key as deleted.
-}
-
-type layer = btree.BTreeG[item]
-
-func newLayer() *layer {
-	return btree.NewG(16, func(a, b item) bool { return a.key < b.key })
-}
-
 // DB is an ordered key-value store. Its Reader sees unflushed writes.
 type DB struct {
 	Reader
 	pebble *pebble.DB
-	bytes  int
-	write  *pebble.WriteOptions
-	fs     vfs.FS
-	health *disk.Health
+	// committed is what Pebble holds between Commit and Thaw, and nil otherwise.
+	committed *base
+	bytes     int
+	write     *pebble.WriteOptions
+	fs        vfs.FS
+	health    *disk.Health
 	// flushes is the number of the last flush that was committed.
 	flushes flushNumber
 	// damage is the first damage that a read or a compaction has found.
@@ -83,7 +72,7 @@ func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Opti
 
 func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write *pebble.WriteOptions) (*DB, error) {
 	db := &DB{
-		Reader: Reader{active: newLayer(), frozen: newLayer(), dir: dir, burst: new(burst)},
+		Reader: newReader(nil, dir),
 		write:  write, fs: disk.FailStop(fsys, dir, health), health: health,
 	}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
@@ -98,8 +87,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	if db.pebble, err = pebble.Open(dir, options); err != nil {
 		return nil, cmp.Or(health.Failure(), err)
 	}
-	db.base = db.pebble
-	db.updateFilterUse()
+	db.base = newBase(db.pebble)
 	db.flushes, err = checkFlushes(db.pebble, dir, names)
 	if err == nil {
 		err = db.startManifest(names)
@@ -139,33 +127,48 @@ func (db *DB) onPebbleError(err error, log *slog.Logger) {
 }
 
 // Close closes the database, and drops the writes that are not flushed.
-func (db *DB) Close() error { return db.pebble.Close() }
-
-// Set writes a key. It keeps value, which must not be empty or be changed afterwards.
-func (db *DB) Set(key, value []byte) {
-	const overhead = 64
-	if old, replaced := db.active.ReplaceOrInsert(item{string(key), value}); replaced {
-		db.bytes += len(value) - len(old.value)
-	} else {
-		db.bytes += overhead + len(key) + len(value)
-	}
+func (db *DB) Close() error {
+	db.Thaw()
+	db.base.release()
+	return db.pebble.Close()
 }
+
+// Set writes a key. It may keep value, which must not be empty, and must not be changed afterwards if it has over a KiB.
+func (db *DB) Set(key, value []byte) { db.bytes += db.set(key, value) }
 
 // SetTransient is Set, or Delete if value is nil, but does not count in Unflushed. The caller must bound these writes,
 // and write their keys by no other method.
-func (db *DB) SetTransient(key, value []byte) { db.active.ReplaceOrInsert(item{string(key), value}) }
+func (db *DB) SetTransient(key, value []byte) { db.set(key, value) }
+
+func (db *DB) set(key, value []byte) (grown int) {
+	grown = db.active.set(key, value)
+	if db.active.isMostlyDead() {
+		db.active = db.active.withoutDead() // The open views keep the old layer.
+	}
+	return grown
+}
 
 // Delete removes key.
 func (db *DB) Delete(key []byte) { db.Set(key, nil) }
 
-// Unflushed estimates the memory of the active layer.
+// Unflushed estimates the memory of the active layer, without the values that have been replaced.
 func (db *DB) Unflushed() int { return db.bytes }
 
 // Freeze starts a flush of all writes so far. The flush before must have ended with Thaw.
 func (db *DB) Freeze() { db.frozen, db.active, db.bytes = db.active, newLayer(), 0 }
 
-// Thaw ends a flush that has been committed, and drops its frozen layer.
-func (db *DB) Thaw() { db.frozen = newLayer() }
+// Thaw ends a flush, and drops its frozen layer. Without a Commit, those writes are lost.
+func (db *DB) Thaw() {
+	db.frozen = newLayer()
+	if db.committed != nil {
+		db.base.release()
+		db.base, db.committed = db.committed, nil
+	}
+}
+
+// ReleaseFiles lets Pebble delete the files that it has replaced since the last flush. The iterators that reads leave
+// for reuse would keep those until the next.
+func (db *DB) ReleaseFiles() { db.base.closeIdle() }
 
 // CompactPrefix frees the space of the deleted keys that start with first. It may run beside any method but Close.
 func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
@@ -203,7 +206,10 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	if err := db.health.Failure(); err != nil {
 		return err
 	}
-	batch := db.pebble.NewBatchWithSize(batchSize(db.frozen))
+	extra := newLayer()
+	more(func(key, value []byte) { extra.set(key, value) })
+	// A batch of large values that has to grow takes up to four times their memory. liveBytes is more than it needs.
+	batch := db.pebble.NewBatchWithSize(db.frozen.liveBytes + extra.liveBytes + limits.KiB)
 	var err error
 	set := func(key, value []byte) {
 		if value == nil {
@@ -212,11 +218,11 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 			err = errors.Join(err, batch.Set(key, value, nil))
 		}
 	}
-	db.frozen.Ascend(func(it item) bool {
-		set([]byte(it.key), it.value)
-		return true
-	})
-	more(set)
+	// Pebble takes keys much faster if they are in order.
+	writes := newLayerPair(span{end: []byte(flushKeys)}, extra, allWrites, db.frozen)
+	for key, value := writes.next(); key != nil; key, value = writes.next() {
+		set(key, value)
+	}
 	number := db.flushes + 1
 	number.record(set)
 	if err == nil {
@@ -225,20 +231,8 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	if err == nil && db.write.Sync {
 		err = db.fs.Rename(db.flushes.file(db.fs, db.dir), number.file(db.fs, db.dir))
 	}
-	db.flushes = number
-	db.updateFilterUse()
+	db.flushes, db.committed = number, newBase(db.pebble)
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
-}
-
-// batchSize leaves a little spare, since a batch of large values that has to grow takes up to four times their memory.
-func batchSize(l *layer) int {
-	const perItem = 1 + 2*binary.MaxVarintLen32
-	size := 0
-	l.Ascend(func(it item) bool {
-		size += perItem + len(it.key) + len(it.value)
-		return true
-	})
-	return size + size/16 + limits.KiB
 }
 
 type pebbleLogger struct{ log *slog.Logger }

@@ -144,11 +144,9 @@ func (m *machine) takeView(*rapid.T) {
 
 func (m *machine) compare(t *rapid.T) {
 	m.now.compare(t, m.db.Reader)
-	m.db.BeginBurst()
-	for _, key := range rapid.SliceOfN(text(1), 3, 3).Draw(t, "keys of a burst") {
+	for _, key := range rapid.SliceOfN(text(1), 3, 3).Draw(t, "keys that share an iterator") {
 		m.now.compareGet(t, m.db.Reader, key)
 	}
-	m.db.EndBurst()
 	m.viewed.compare(t, m.view.Reader)
 	flushed := m.db.Flushed()
 	defer flushed.Close()

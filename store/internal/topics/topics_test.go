@@ -110,6 +110,7 @@ func TestIndexReadsAsOneListWhereverItsPartsAre(t *testing.T) {
 	}
 	db.Freeze()
 	check(t, db.Commit(f.table.Freeze()))
+	db.Thaw()
 	f.table = topics.New(db)
 	f.compare("on disk alone")
 }
