@@ -37,21 +37,26 @@ func TestBenchWithCredentials(t *testing.T) {
 		t.Errorf("got %+v", o)
 	}
 
+	run("pairs -P secret --topic deaf --mqtt5").expectOneLine(t, "refuses a message, with code 0x87")
+	run("pairs -P wrong --mqtt5").expectOneLine(t, "password is wrong")
 	run("pairs -P wrong").expectOneLine(t, b.MQTTSAddr(), "password is wrong")
 }
 
 func TestBenchRefusesBadFlagsBeforeItRunsAnything(t *testing.T) {
 	nobody := holdPort(t)
 	for line, want := range map[string]string{
-		"fan-in fanout":          "choose from fan-in, pairs",
-		"--qos 2":                "the QoS must be 0 or 1",
-		"--size 19":              "from 20 bytes",
-		"--window 20000":         "the window must be from 1",
-		"--clients 0":            "want a whole number from 1",
-		"--duration 5":           "want a duration",
-		"--topic a/#":            `topic "a/#"`,
-		"fan-in backlog --qos 0": "backlog: it needs QoS 1",
-		"pause --window 2":       "pause: to time each acknowledgement",
+		"fan-in fanout":                "choose from fan-in, pairs",
+		"--qos 3":                      "the QoS must be 0, 1 or 2",
+		"--size 15":                    "from 16 bytes",
+		"--topics 99":                  "fan-in: the topics must number from 100",
+		"--properties 1 --mqtt5=false": "properties need MQTT 5",
+		"pause --qos 2":                "only at QoS 1",
+		"--window 20000":               "the window must be from 1",
+		"--clients 0":                  "want a whole number from 1",
+		"--duration 5":                 "want a duration",
+		"--topic a/#":                  `topic "a/#"`,
+		"fan-in backlog --qos 0":       "backlog: it needs QoS 1",
+		"pause --window 2":             "pause: to time each acknowledgement",
 	} {
 		braidmq(t, strings.Fields("bench --mqtt "+nobody+" "+line)...).expectOneLine(t, want)
 	}
@@ -80,6 +85,16 @@ func TestBenchFlagsChangeTheDefaultsThatDependOnThem(t *testing.T) {
 		if got.Duration != c.duration || got.Ahead != c.ahead {
 			t.Errorf("%s with %q: got %s and %d ahead, want %s and %d", c.workload, c.flags, got.Duration, got.Ahead, c.duration, c.ahead)
 		}
+	}
+}
+
+func TestBenchClientsScaleTheSuitesShapes(t *testing.T) {
+	b := benchOptions{given: bench.Spec{Clients: 1000, Rate: 7}}
+	if s := b.spec(func(flag string) bool { return flag == "clients" }, bench.SuiteGroup); s.Rate != 1000 || s.Members != 10 || !s.Clean || !s.MQTT5 {
+		t.Errorf("got %+v", s)
+	}
+	if s := b.spec(func(flag string) bool { return flag == "clients" || flag == "rate" }, bench.SuitePairs); s.Rate != 7 {
+		t.Errorf("got %+v", s)
 	}
 }
 

@@ -20,7 +20,7 @@ func TestCompletions(t *testing.T) {
 		{"serve --ack ", "quorum local", noFiles},
 		{"serve --log-level ", "debug info warn error", noFiles},
 		{"passwd --hash ", "sha512-pbkdf2 argon2id sha512", noFiles},
-		{"bench pairs fan-out fan-out-0 ", "fan-in backlog latency connect pause", noFiles},
+		{"bench pairs fan-out fan-out-0 ", "fan-in backlog latency connect pause fleet suite-pairs suite-fan-out suite-group suite-connect", noFiles},
 		{"serve --config ", "", files},
 		{"serve --password-file ", "", files},
 		{"session list --admin-token-file ", "", files},

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,9 @@ var errClosed = errors.New("the broker closed the connection")
 type conn struct {
 	socket  net.Conn
 	address string
+	version version
+	// receiveMax is how many messages the broker lets the client leave unacknowledged.
+	receiveMax int
 	// resumed means that the broker had the session.
 	resumed bool
 	// in[start:end] is read but not yet handled. need is a lower bound on the size of the next packet.
@@ -87,15 +91,15 @@ func (c *conn) write(b []byte) error {
 	return err
 }
 
-// request sends a packet, and returns the body of the answer, which must have the given type and size. Deliveries that
+// request sends a packet, and returns the body of the answer, which must have the given type and at least two bytes. Deliveries that
 // arrive before the answer stay in the buffer for next.
-func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
+func (c *conn) request(request []byte, answer byte) ([]byte, error) {
 	if err := c.write(request); err != nil {
 		return nil, err
 	}
 	for skipped := 0; ; {
 		unread := c.in[c.start+skipped : c.end]
-		if len(unread) > 0 && unread[0] != answer && (answer == typeConnack || unread[0]&0xf0 != typePublish) {
+		if len(unread) > 0 && unread[0] != answer && answer == typeConnack { // Another protocol may never fill a packet.
 			return nil, errMalformed
 		}
 		switch p, n, err := cutPacket(unread); {
@@ -108,8 +112,8 @@ func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
 			}
 		case p.kind() == typePublish:
 			skipped += n
-		case len(p.body) != size:
-			return nil, errMalformed
+		case p.first != answer || len(p.body) < 2:
+			return nil, p.unexpected()
 		default:
 			body := bytes.Clone(p.body)
 			copy(unread, unread[n:])
@@ -119,45 +123,69 @@ func (c *conn) request(request []byte, answer byte, size int) ([]byte, error) {
 	}
 }
 
-// refusal is the return code of a CONNACK that refuses the connection.
+// refusal is the code of a CONNACK that refuses the connection. Where MQTT 3.1.1 has a code of the same meaning, it is that one.
 type refusal byte
 
 const (
+	wrongVersion   refusal = 1
+	badClientID    refusal = 2
+	unavailable    refusal = 3
 	badCredentials refusal = 4
 	notAuthorized  refusal = 5
+	quotaExceeded  refusal = 0x97
 )
+
+func newRefusal(code byte) refusal {
+	return cmp.Or(map[byte]refusal{
+		0x84: wrongVersion, 0x85: badClientID, 0x86: badCredentials, 0x87: notAuthorized,
+		0x88: unavailable, 0x89: unavailable, 0x9f: unavailable,
+	}[code], refusal(code))
+}
 
 func (r refusal) Error() string {
 	reasons := map[refusal]string{
-		1: "it does not speak MQTT 3.1.1", 2: "it rejects the client id", 3: "it is unavailable",
-		badCredentials: "the user's name or password is wrong", notAuthorized: "the client is not authorized",
+		wrongVersion: "it does not speak this version of MQTT", badClientID: "it rejects the client id",
+		unavailable: "it is unavailable, busy or full", badCredentials: "the user's name or password is wrong",
+		notAuthorized: "the client is not authorized", quotaExceeded: "it has reached a limit, such as that on its connections",
 	}
 	if reason, ok := reasons[r]; ok {
 		return "the broker refuses the connection: " + reason
 	}
-	return fmt.Sprintf("the broker refuses the connection with code %d", byte(r))
+	return fmt.Sprintf("the broker refuses the connection with code %#x", byte(r))
 }
 
-func (c *conn) connect(request []byte) error {
-	body, err := c.request(request, typeConnack, 2)
+func (c *conn) connect(id string, clean bool, user, password string) error {
+	body, err := c.request(c.version.connectPacket(id, clean, user, password), typeConnack)
 	if err != nil {
 		return err
 	}
 	if body[1] != 0 {
-		return refusal(body[1])
+		return newRefusal(body[1])
 	}
 	c.resumed = body[0]&1 != 0
-	return nil
+	properties, rest, err := c.version.cutProperties(body[2:])
+	if err != nil || len(rest) > 0 {
+		return errMalformed
+	}
+	c.receiveMax, err = receiveMaximum(properties)
+	return err
 }
 
-func (c *conn) subscribe(filter string, qos int) error {
-	switch body, err := c.request(subscribePacket(filter, qos), typeSuback, 3); {
-	case err != nil:
+func (c *conn) subscribe(filters []string, qos int) error {
+	body, err := c.request(c.version.subscribePacket(filters, qos), typeSuback)
+	if err != nil {
 		return err
-	case body[2] > 2:
-		return fmt.Errorf("the broker refuses a subscription to %s", filter)
-	case int(body[2]) != qos:
-		return fmt.Errorf("the broker grants QoS %d in place of %d", body[2], qos)
+	}
+	_, granted, err := c.version.cutProperties(body[2:])
+	if err != nil || len(granted) != len(filters) {
+		return errMalformed
+	}
+	for i, code := range granted {
+		if code > 2 {
+			return fmt.Errorf("the broker refuses a subscription to %s", filters[i])
+		} else if int(code) != qos {
+			return fmt.Errorf("the broker grants QoS %d in place of %d", code, qos)
+		}
 	}
 	return nil
 }

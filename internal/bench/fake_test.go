@@ -36,7 +36,7 @@ type message struct {
 }
 
 func (m message) ack() {
-	if id, _, _ := m.message(); len(id) > 0 {
+	if id, _, _, _ := m.message(mqtt311); len(id) > 0 {
 		_ = m.from.write(encode(typePuback, id))
 	}
 }
@@ -109,7 +109,7 @@ func (f *fakeBroker) answer(from *peer, p packet) {
 		from.filter = text(p.body[2:])
 		_ = from.write([]byte{typeSuback, 3, p.body[0], p.body[1], p.body[len(p.body)-1]})
 	case typePublish:
-		_, payload, _ := p.message()
+		_, _, payload, _ := p.message(mqtt311)
 		f.handle(message{readStamp(payload), p, from, f})
 	}
 }
@@ -128,8 +128,8 @@ func (f *fakeBroker) nodes(id string) (nodes []int) {
 
 // specWithCount returns a spec that only its count ends. Its timeouts are so long that only a failing test reaches them.
 func specWithCount(w Workload, clients, count int) Spec {
-	s := w.Spec()
-	s.Clients, s.Count, s.Duration, s.SilenceTimeout, s.Cleanup = clients, count, 0, eventually.Timeout, eventually.Timeout
+	s := w.Spec().WithClients(clients)
+	s.Count, s.Duration, s.SilenceTimeout, s.Cleanup = count, 0, eventually.Timeout, eventually.Timeout
 	return s
 }
 

@@ -129,11 +129,13 @@ func TestEndsAreOnDifferentNodes(t *testing.T) {
 	f := startFake(t, faithfully)
 	pairs, backlog := specWithCount(Pairs, 2, 2), specWithCount(Backlog, 1, 1)
 	pairs.Cleanup, backlog.Cleanup, backlog.SilenceTimeout = 0, 0, shortTimeout
-	ofPairs, ofBacklog := measure(t, f.target, pairs), measure(t, f.target, backlog)
+	fleet := specWithCount(Fleet, 1, 1)
+	fleet.Cleanup = 0
+	ofPairs, ofBacklog, ofFleet := measure(t, f.target, pairs), measure(t, f.target, backlog), measure(t, f.target, fleet)
 	for id, want := range map[string][]int{
 		ofPairs.ClientPrefix + "p0": {0}, ofPairs.ClientPrefix + "s0": {1},
 		ofPairs.ClientPrefix + "p1": {1}, ofPairs.ClientPrefix + "s1": {0},
-		ofBacklog.ClientPrefix + "s0": {0, 1},
+		ofBacklog.ClientPrefix + "s0": {0, 1}, ofFleet.ClientPrefix + "p0": {0, 1},
 	} {
 		if got := f.nodes(id); !slices.Equal(got, want) {
 			t.Errorf("%s was on nodes %v, want %v", id, got, want)
@@ -143,6 +145,9 @@ func TestEndsAreOnDifferentNodes(t *testing.T) {
 	expectCounts(t, ofBacklog, counts{published: 1, acknowledged: 1, lost: 1})
 	if ofPairs.SessionsLeft != 2 {
 		t.Errorf("%d sessions are said to be left, want 2", ofPairs.SessionsLeft)
+	}
+	if ofFleet.SessionsLeft != 2 || ofFleet.RetainedLeft != 1 || ofFleet.ReconnectSeconds <= 0 {
+		t.Errorf("got %+v", ofFleet)
 	}
 }
 
@@ -175,7 +180,9 @@ func TestFailuresToConnectSayWhy(t *testing.T) {
 		"name or password is wrong":  replying("\x20\x02\x00\x04"),
 		"refuses a subscription to":  replying("\x20\x02\x00\x00\x90\x03\x00\x01\x80"),
 		"grants QoS 0 in place of 1": replying("\x20\x02\x00\x00\x90\x03\x00\x01\x00"),
-		"want host:port":             "ws://127.0.0.1:1",
+		"want host:port":             "tcp://127.0.0.1:1",
+		"with no user name":          "ws://ann:secret@127.0.0.1:1",
+		"is the path right":          "ws://" + replying("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"),
 	}
 	must(t, closed.Close()) // only now, or another might get its port
 	for want, address := range addresses {
@@ -191,11 +198,76 @@ func TestFailuresToConnectSayWhy(t *testing.T) {
 }
 
 func TestConnectCountsTheClientsThatFail(t *testing.T) {
+	t.Parallel()
 	f := startFake(t, faithfully)
 	f.target.Nodes[0] = serve(t, func(c *conn) { _, _ = c.fill(), c.write([]byte{typeConnack, 2, 0, 3}) })
-	if r := measure(t, f.target, specWithCount(Connect, 7, 0)); r.Connected != 4 || r.Failed != 3 || !strings.Contains(r.Failure, "unavailable") {
+	s := specWithCount(Connect, 7, 0)
+	s.SilenceTimeout = shortTimeout
+	if r := measure(t, f.target, s); r.Connected != 4 || r.Failed != 3 || !strings.Contains(r.Failure, "unavailable") {
 		t.Errorf("got %+v", r)
 	}
+}
+
+func TestBusyBrokerIsTriedAgainAndTheWaitCounts(t *testing.T) {
+	t.Parallel()
+	var tries atomic.Int32
+	address := serve(t, func(c *conn) {
+		code := byte(0x89)
+		if _ = c.fill(); tries.Add(1) > 2 {
+			code = 0
+		}
+		_, _ = c.write([]byte{typeConnack, 3, 0, code, 0}), c.fill()
+	})
+	s := specWithCount(SuiteConnect, 1, 0)
+	s.MQTT5 = true
+	r := measure(t, Target{Nodes: []string{address}}, s)
+	if r.Connected != 1 || r.Failed != 0 || r.Retries != 2 || r.Latency.Max < millis(firstBackoff) {
+		t.Errorf("got %+v, with latency %+v", r, r.Latency)
+	}
+}
+
+func TestConnectRateSpreadsTheClients(t *testing.T) {
+	t.Parallel()
+	s := specWithCount(SuiteConnect, 6, 0)
+	s.ConnectRate = 50
+	if r := measure(t, startFake(t, faithfully).target, s); r.Connected != 6 || r.Seconds < 0.1 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+// The fake knows no groups: it sends a message to whichever members the test picks.
+func TestGroupCountsAMessageOnceWhicheverMembersGetIt(t *testing.T) {
+	t.Parallel()
+	f := startFake(t, func(m message) {
+		m.ack()
+		for i, member := range m.broker.peers[:2] {
+			if m.seq != 4 && (m.seq == 7 || int(m.seq)%2 == i) {
+				_ = member.write(encode(m.first, m.body))
+			}
+		}
+	})
+	s := specWithCount(FanIn, 1, 10)
+	s.Members, s.SilenceTimeout = 2, shortTimeout
+	expectCounts(t, measure(t, f.target, s), counts{published: 10, acknowledged: 10, delivered: 9, lost: 1, repeated: 1})
+}
+
+func TestReceiveMaximumNarrowsTheWindow(t *testing.T) {
+	t.Parallel()
+	address := serve(t, func(c *conn) {
+		for c.fill() == nil {
+			for p, ok, _ := c.next(); ok; p, ok, _ = c.next() {
+				_ = c.write([]byte(map[byte]string{
+					typeConnect:   "\x20\x0d\x00\x00\x0a" + "\x26\x00\x01k\x00\x01v" + "\x21\x00\x03",
+					typeSubscribe: "\x90\x04\x00\x01\x00\x01",
+				}[p.kind()]))
+			}
+		}
+	})
+	s := specWithCount(FanIn, 1, 100)
+	s.MQTT5, s.SilenceTimeout = true, shortTimeout
+	result, err := Run(t.Context(), Target{Nodes: []string{address}}, s, Observer{})
+	expectError(t, err, "unacknowledged for 500ms")
+	expectCounts(t, result, counts{published: 3})
 }
 
 func TestRefusedCredentialsLeaveNoSessions(t *testing.T) {

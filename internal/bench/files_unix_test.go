@@ -4,6 +4,7 @@ package bench
 
 import (
 	"errors"
+	"os"
 	"syscall"
 	"testing"
 )
@@ -18,6 +19,16 @@ func TestTooFewOpenFilesAreNamed(t *testing.T) {
 
 	s := specWithCount(FanOut, 50, 1)
 	s.Concurrency, s.Cleanup = 50, 0
+	_, err := Run(t.Context(), target, s, Observer{})
+	expectError(t, err, "needs 67 open files, and the limit is 40")
+
+	// Files that the process has open for other reasons are noticed only at a dial.
+	for range 20 {
+		file, err := os.Open(os.DevNull)
+		must(t, err)
+		defer file.Close()
+	}
+	s.Clients = 20
 	if _, err := Run(t.Context(), target, s, Observer{}); !errors.Is(err, errOpenFiles) {
 		t.Errorf("got %v", err)
 	}

@@ -25,10 +25,10 @@ const (
 // for the remaining deliveries (the drain), and counts the result.
 type flow struct {
 	*run
-	pubs []*publisher
 	subs []*subscriber
 	// subClients and pubClients are the clients that subs and pubs embed.
 	subClients, pubClients []*client
+	tallies                [16]tally
 	// fail ends the run and closes every connection. Only the first cause is kept.
 	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
@@ -38,38 +38,72 @@ type flow struct {
 
 func newFlow(r *run) *flow {
 	f := &flow{run: r}
+	layout, publishers, receivers := r.shape()
 	payload := make([]byte, r.Size)
 	_, _ = rand.Read(payload) // Read never fails. Zeroes would favour a broker that compresses.
-	for i := range r.publishers() {
-		p := &publisher{
-			client: r.publisherClient(i), number: uint32(i), template: newTemplate(r.topic(i), r.QoS, payload),
-			caughtUp: wake.NewSignal(), starts: make([]time.Duration, r.Window), quota: math.MaxUint64,
-		}
-		if r.Count > 0 {
-			p.quota = uint64(r.Count-1-i+r.publishers()) / uint64(r.publishers())
-		}
-		if r.Ahead == 0 {
-			p.allowed = math.MaxUint64
-		}
-		f.pubs, f.pubClients = append(f.pubs, p), append(f.pubClients, &p.client)
+	for i := range publishers {
+		f.addPublisher(i, publishers, payload)
 	}
-	for i := range r.subscribers() {
-		from, filter := f.pubs, r.topic("#")
-		switch r.Workload {
-		case Pairs:
-			from, filter = f.pubs[i:i+1], r.topic(i)
-		case FanOut, FanOut0:
-			filter = r.topic(0)
-		default:
+	for i := range receivers {
+		switch layout {
+		case allToOne:
+			f.addReceiver(i, f.pubs, []string{r.topic("#")})
+		case oneToOne:
+			f.addReceiver(i, f.pubs[i:i+1], f.filtersFor(f.pubs[i:i+1]))
+		case allToAll:
+			f.addReceiver(i, f.pubs, f.filtersFor(f.pubs))
 		}
-		s := &subscriber{client: r.subscriberClient(i, filter), streams: make([]stream, len(from)), first: from[0].number}
-		for j, p := range from {
-			s.streams[j].from = p
-			p.streams = append(p.streams, &s.streams[j])
+	}
+	r.clients = slices.Concat(f.subClients, f.pubClients)
+	return f
+}
+
+func (f *flow) addPublisher(i, publishers int, payload []byte) {
+	share := func(total int) int { return total/publishers + min(max(total%publishers-i, 0), 1) }
+	p := &publisher{
+		client: f.publisherClient(i), number: uint32(i), template: f.newTemplate(f.topic(i), share(f.Topics), payload),
+		caughtUp: wake.NewSignal(), tally: &f.tallies[i%len(f.tallies)], starts: make([]time.Duration, f.Window), quota: math.MaxUint64,
+	}
+	if f.Count > 0 {
+		p.quota = uint64(share(f.Count))
+	}
+	if f.Ahead == 0 {
+		p.allowed = math.MaxUint64
+	}
+	if f.Workload == Fleet { // A device has a session and waits for commands, though none is sent.
+		p.clean, p.filters = f.Clean, []string{f.topic(i) + "/command"}
+	}
+	f.pubs, f.pubClients = append(f.pubs, p), append(f.pubClients, &p.client)
+}
+
+// filtersFor returns a filter for the topics of each publisher.
+func (f *flow) filtersFor(pubs []*publisher) (filters []string) {
+	for _, p := range pubs {
+		filter := f.topic(p.number)
+		if f.Topics > 0 {
+			filter += "/+"
 		}
+		filters = append(filters, filter)
+	}
+	return filters
+}
+
+// addReceiver adds one subscriber, or the members of one shared group, to get the messages of some publishers.
+func (f *flow) addReceiver(i int, from []*publisher, filters []string) {
+	streams := make([]stream, len(from))
+	for j, p := range from {
+		streams[j].from = p
+		p.streams = append(p.streams, &streams[j])
+	}
+	if f.Members > 0 {
+		for j, filter := range filters {
+			filters[j] = fmt.Sprintf("$share/%sg%d/%s", f.clientPrefix(), i, filter)
+		}
+	}
+	for range max(f.Members, 1) {
+		s := &subscriber{client: f.subscriberClient(len(f.subs), filters), streams: streams, first: from[0].number, tally: &f.tallies[i%len(f.tallies)]}
 		f.subs, f.subClients = append(f.subs, s), append(f.subClients, &s.client)
 	}
-	return f
 }
 
 func (f *flow) measure(ctx context.Context, result *Result) error {
@@ -77,11 +111,7 @@ func (f *flow) measure(ctx context.Context, result *Result) error {
 	err := f.runPhases(ctx, result)
 	f.fail(errors.New("the run is over"))
 	f.goroutines.Wait()
-	for _, c := range slices.Concat(f.subClients, f.pubClients) {
-		if c.conn != nil {
-			c.close()
-		}
-	}
+	closeAll(f.clients)
 	f.count(result)
 	return err
 }
@@ -90,58 +120,90 @@ func (f *flow) runPhases(ctx context.Context, result *Result) error {
 	if f.Workload == Backlog {
 		return f.runBacklog(ctx, result)
 	}
-	if err := f.connect(ctx); err != nil {
+	if err := f.connectAll(ctx); err != nil {
 		return err
 	}
-	f.startSubscribers(ctx)
-	return f.timed(result, func() (time.Duration, error) {
+	for _, s := range f.subs {
+		f.startReceiving(ctx, s)
+	}
+	err := f.timed(result, func() (time.Duration, error) {
 		if err := f.publish(ctx); err != nil {
 			return 0, err
 		}
 		return f.drain(ctx)
 	})
+	if err == nil && f.Workload == Fleet {
+		return f.reconnectPublishers(ctx, result)
+	}
+	return err
 }
 
 // runBacklog subscribes on one node and disconnects, publishes, and then times the drain on the next node.
 func (f *flow) runBacklog(ctx context.Context, result *Result) error {
-	s := f.subs[0]
-	s.node--
-	if err := f.connect(ctx); err != nil {
+	moveBy(f.subClients, -1)
+	if err := f.connectAll(ctx); err != nil {
 		return err
 	}
-	s.disconnectAndWait()
+	f.forEach(len(f.subs), func(i int) bool {
+		f.subs[i].disconnectAndWait()
+		return true
+	})
 	if err := f.publish(ctx); err != nil {
 		return err
 	}
-	s.node++
+	moveBy(f.subClients, 1)
 	return f.timed(result, func() (time.Duration, error) {
-		if err := s.open(ctx, f.SilenceTimeout); err != nil {
+		if err := f.connect(ctx, f.subClients, func(i int) { f.startReceiving(ctx, f.subs[i]) }); err != nil {
 			return 0, err
 		}
-		f.startSubscribers(ctx)
 		return f.drain(ctx)
 	})
 }
 
-// connect begins with the subscribers, so that every subscription exists before the first publish.
-func (f *flow) connect(ctx context.Context) error {
-	for _, clients := range [...][]*client{f.subClients, f.pubClients} {
-		f.forEach(len(clients), func(i int) bool {
-			if err := clients[i].open(ctx, f.SilenceTimeout); err != nil {
-				f.fail(err)
-				return false
-			}
-			f.connected.Add(1)
-			return true
-		})
+// reconnectPublishers disconnects every publisher, and times their return on the next node.
+func (f *flow) reconnectPublishers(ctx context.Context, result *Result) error {
+	f.phase.Store(Reconnecting)
+	f.connected.Store(uint64(len(f.subs)))
+	closeAll(f.pubClients)
+	moveBy(f.pubClients, 1)
+	began := f.now()
+	err := f.connect(ctx, f.pubClients, func(int) { f.connected.Add(1) })
+	result.ReconnectSeconds = (f.now() - began).Seconds()
+	return err
+}
+
+func moveBy(clients []*client, nodes int) {
+	for _, c := range clients {
+		c.node += nodes
 	}
+}
+
+// connectAll begins with the subscribers, so that every subscription exists before the first publish.
+func (f *flow) connectAll(ctx context.Context) error {
+	count := func(int) { f.connected.Add(1) }
+	if err := f.connect(ctx, f.subClients, count); err != nil {
+		return err
+	}
+	return f.connect(ctx, f.pubClients, count)
+}
+
+// connect calls connected with the index of each client once that is in. It fails the run if a client cannot connect.
+func (f *flow) connect(ctx context.Context, clients []*client, connected func(i int)) error {
+	began := f.now()
+	f.forEach(len(clients), func(i int) bool {
+		f.awaitTurn(ctx, began, i)
+		if err := clients[i].open(ctx); err != nil {
+			f.fail(err)
+			return false
+		}
+		connected(i)
+		return true
+	})
 	return context.Cause(ctx)
 }
 
-func (f *flow) startSubscribers(ctx context.Context) {
-	for _, s := range f.subs {
-		f.goroutines.Go(func() { f.fail(s.receive(ctx)) })
-	}
+func (f *flow) startReceiving(ctx context.Context, s *subscriber) {
+	f.goroutines.Go(func() { f.fail(s.receive(ctx)) })
 }
 
 // publish fails the run if the broker stays silent for too long.
@@ -189,8 +251,11 @@ func (f *flow) drain(ctx context.Context) (last time.Duration, _ error) {
 		}
 		f.drainTimedOut = f.Duration > 0 && now-began > f.Duration+drainTimeouts*f.SilenceTimeout
 	}
-	for _, s := range f.subs {
-		last = max(last, time.Duration(s.last.Load()))
+	for i := range f.tallies {
+		t := &f.tallies[i]
+		t.Lock()
+		last = max(last, t.last)
+		t.Unlock()
 	}
 	return last, context.Cause(ctx)
 }
@@ -206,13 +271,16 @@ func (f *flow) count(result *Result) {
 		for _, st := range p.streams {
 			missing += p.acked.countMissingFrom(&st.seen)
 		}
-		lateness.merge(&p.lateness)
 		result.PauseSeconds = max(result.PauseSeconds, p.longestPause.Seconds())
 	}
-	for _, s := range f.subs {
-		result.Repeated += s.repeated
-		result.Reordered += s.reordered
-		latency.merge(&s.latency)
+	for i := range f.tallies {
+		t := &f.tallies[i]
+		result.Repeated += t.repeated
+		if f.Members <= 1 { // The members of a group overtake each other.
+			result.Reordered += t.reordered
+		}
+		latency.merge(&t.latency)
+		lateness.merge(&t.lateness)
 	}
 	if f.drainTimedOut {
 		result.Undrained = missing

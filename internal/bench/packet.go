@@ -3,28 +3,57 @@ package bench
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
-// The packet types of MQTT 3.1.1, as the high four bits of a packet's first byte.
+// version is MQTT's protocol level.
+type version byte
+
+const (
+	mqtt311 version = 4
+	mqtt5   version = 5
+)
+
+// The packet types, as the high four bits of a packet's first byte.
 const (
 	typeConnect    = 0x10
 	typeConnack    = 0x20
 	typePublish    = 0x30
 	typePuback     = 0x40
+	typePubrec     = 0x50
+	typePubrel     = 0x60
+	typePubcomp    = 0x70
 	typeSubscribe  = 0x80
 	typeSuback     = 0x90
 	typeDisconnect = 0xe0
 )
 
 const (
-	flagDup = 0x08
+	flagRetain = 0x01
+	// flagQoS1 is also set in every SUBSCRIBE and PUBREL.
+	flagQoS1 = 0x02
+	flagDup  = 0x08
 	// packetIDs counts the valid ids, which start at 1.
 	packetIDs = math.MaxUint16
+	// firstErrorCode is the lowest reason code that means a failure.
+	firstErrorCode = 0x80
 )
 
-var errMalformed = errors.New("the broker sent a malformed packet (does it speak MQTT on this port, and with or without TLS?)")
+const (
+	propertySessionExpiry  = 0x11
+	propertyReceiveMaximum = 0x21
+	propertyUser           = 0x26
+	// sessionExpiry is how long a persistent MQTT 5 session outlasts its connection.
+	sessionExpiry = 24 * time.Hour
+)
+
+var (
+	errMalformed      = errors.New("the broker sent a malformed packet (does it speak MQTT on this port, and with or without TLS?)")
+	errPublishRefused = errors.New("the broker refuses a message")
+)
 
 // packet is one MQTT packet. Its body points into the read buffer.
 type packet struct {
@@ -54,22 +83,97 @@ func cutPacket(b []byte) (_ packet, size int, _ error) {
 	return packet{}, 0, errMalformed
 }
 
-// message returns a PUBLISH's packet id and payload. The id is empty at QoS 0.
-func (p packet) message() (id, payload []byte, _ error) {
-	if len(p.body) < 2 {
+// cutProperties splits the properties off the start of b. MQTT 3.1.1 has none.
+func (v version) cutProperties(b []byte) (properties, rest []byte, _ error) {
+	if v != mqtt5 {
+		return nil, b, nil
+	}
+	length, n := binary.Uvarint(b)
+	if n <= 0 || length > uint64(len(b)-n) {
 		return nil, nil, errMalformed
 	}
-	qos := int(p.first >> 1 & 3)
-	start := 2 + int(binary.BigEndian.Uint16(p.body))
-	end := start + 2*qos
-	if qos > 1 || end > len(p.body) {
-		return nil, nil, errMalformed
+	return b[n:][:length], b[n:][length:], nil
+}
+
+func (v version) appendProperties(b, properties []byte) []byte {
+	if v != mqtt5 {
+		return b
 	}
-	return p.body[start:end], p.body[end:], nil
+	return append(binary.AppendUvarint(b, uint64(len(properties))), properties...)
+}
+
+// receiveMaximum finds in a CONNACK's properties how many messages the client may leave unacknowledged.
+func receiveMaximum(properties []byte) (int, error) {
+	for len(properties) > 0 {
+		id, value := properties[0], properties[1:]
+		size := 0
+		switch id {
+		case 0x24, 0x25, 0x28, 0x29, 0x2a: // a byte
+			size = 1
+		case 0x13, propertyReceiveMaximum, 0x22: // two bytes
+			size = 2
+		case propertySessionExpiry, 0x27: // four bytes
+			size = 4
+		case 0x12, 0x15, 0x16, 0x1a, 0x1c, 0x1f: // a string or binary data
+			size = textEnd(value, 0)
+		case propertyUser: // two strings
+			size = textEnd(value, textEnd(value, 0))
+		}
+		switch {
+		case size == 0 || size > len(value) || id == propertyReceiveMaximum && value[0]|value[1] == 0:
+			return 0, errMalformed
+		case id == propertyReceiveMaximum:
+			return int(binary.BigEndian.Uint16(value)), nil
+		}
+		properties = value[size:]
+	}
+	return packetIDs, nil
+}
+
+// textEnd returns the end of the string that starts at b[at]. That is above len(b) if the string is incomplete.
+func textEnd(b []byte, at int) int {
+	if at+2 > len(b) {
+		return at + 2
+	}
+	return at + 2 + int(binary.BigEndian.Uint16(b[at:]))
+}
+
+// message returns the parts of a PUBLISH. The packet id is empty at QoS 0.
+func (p packet) message(v version) (id, properties, payload []byte, err error) {
+	start := textEnd(p.body, 0)
+	end := start + 2*min(p.qos(), 1)
+	if p.qos() > 2 || end > len(p.body) {
+		return nil, nil, nil, errMalformed
+	}
+	properties, payload, err = v.cutProperties(p.body[end:])
+	return p.body[start:end], properties, payload, err
+}
+
+func (p packet) qos() int { return int(p.first >> 1 & 3) }
+
+// acknowledged returns the packet id of a PUBACK, PUBREC, PUBREL or PUBCOMP, unless that has the code of a failure.
+func (p packet) acknowledged() (id []byte, _ error) {
+	switch {
+	case p.kind() < typePuback || p.kind() > typePubcomp || len(p.body) < 2:
+		return nil, p.unexpected()
+	case len(p.body) > 2 && p.body[2] >= firstErrorCode:
+		return nil, fmt.Errorf("%w, with code %#x", errPublishRefused, p.body[2])
+	}
+	return p.body[:2], nil
+}
+
+// unexpected returns the error for a packet that the client was not waiting for.
+func (p packet) unexpected() error {
+	if p.kind() == typeDisconnect && len(p.body) > 0 {
+		return fmt.Errorf("%w, with code %#x", errClosed, p.body[0])
+	} else if p.kind() == typeDisconnect {
+		return errClosed
+	}
+	return errMalformed
 }
 
 func encode(first byte, body []byte) []byte {
-	return append(binary.AppendUvarint([]byte{first}, uint64(len(body))), body...)
+	return append(binary.AppendUvarint(append(make([]byte, 0, 5+len(body)), first), uint64(len(body))), body...)
 }
 
 func appendText(b []byte, text string) []byte {
@@ -77,12 +181,16 @@ func appendText(b []byte, text string) []byte {
 }
 
 // connectPacket asks for the longest keepalive, since some brokers refuse a keepalive of zero.
-func connectPacket(id string, clean bool, user, password string) []byte {
-	const level, flagsAt = 4, 7
-	body := appendText(append(appendText(nil, "MQTT"), level, 0, 0xff, 0xff), id)
+func (v version) connectPacket(id string, clean bool, user, password string) []byte {
+	const flagsAt = 7
+	body := append(appendText(make([]byte, 0, 128), "MQTT"), byte(v), 0, 0xff, 0xff)
+	var properties []byte
 	if clean {
 		body[flagsAt] |= 0x02
+	} else {
+		properties = binary.BigEndian.AppendUint32([]byte{propertySessionExpiry}, uint32(sessionExpiry/time.Second))
 	}
+	body = appendText(v.appendProperties(body, properties), id)
 	if user != "" || password != "" { // MQTT 3.1.1 allows no password without a user name.
 		body[flagsAt] |= 0x80
 		body = appendText(body, user)
@@ -94,45 +202,14 @@ func connectPacket(id string, clean bool, user, password string) []byte {
 	return encode(typeConnect, body)
 }
 
-func subscribePacket(filter string, qos int) []byte {
-	return encode(typeSubscribe|0x02, append(appendText([]byte{0, 1}, filter), byte(qos)))
-}
-
-// stamp is the header of each payload. Subscribers use it to find loss, repeats and latency.
-type stamp struct {
-	publisher uint32
-	seq       uint64
-	// at is when the message's latency starts, counted from the start of the run.
-	at time.Duration
-}
-
-const stampBytes = 20
-
-func readStamp(b []byte) stamp {
-	return stamp{binary.BigEndian.Uint32(b), binary.BigEndian.Uint64(b[4:]), time.Duration(binary.BigEndian.Uint64(b[12:]))}
-}
-
-// template is a publisher's PUBLISH, encoded once. Only the packet id and the stamp change from one message to the next.
-type template struct {
-	bytes     []byte
-	payloadAt int
-	hasID     bool
-}
-
-func newTemplate(topic string, qos int, payload []byte) template {
-	body := append(append(appendText(nil, topic), make([]byte, 2*qos)...), payload...)
-	bytes := encode(typePublish|byte(qos<<1), body)
-	return template{bytes, len(bytes) - len(payload), qos > 0}
-}
-
-func (t *template) append(b []byte, s stamp) []byte {
-	at := len(b) + t.payloadAt
-	b = append(b, t.bytes...)
-	if t.hasID {
-		binary.BigEndian.PutUint16(b[at-2:], uint16(s.seq%packetIDs+1))
+func (v version) subscribePacket(filters []string, qos int) []byte {
+	body := v.appendProperties(append(make([]byte, 0, 128), 0, 1), nil)
+	for _, filter := range filters {
+		body = append(appendText(body, filter), byte(qos))
 	}
-	binary.BigEndian.PutUint32(b[at:], s.publisher)
-	binary.BigEndian.PutUint64(b[at+4:], s.seq)
-	binary.BigEndian.PutUint64(b[at+12:], uint64(s.at))
-	return b
+	return encode(typeSubscribe|flagQoS1, body)
+}
+
+func (v version) publishPacket(topic string, flags byte, id, properties, payload []byte) []byte {
+	return encode(typePublish|flags, slices.Concat(appendText(nil, topic), id, v.appendProperties(nil, properties), payload))
 }

@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"bytes"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"net"
@@ -75,6 +77,62 @@ func TestSilenceLeavesOutTheGeneratorsOwnStall(t *testing.T) {
 	}
 }
 
+func TestStampKeepsItsFields(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		want := stamp{
+			rapid.Uint32Max(maxClients).Draw(t, "publisher"), rapid.Uint64Max(1<<48-1).Draw(t, "seq"),
+			time.Duration(rapid.Int64Range(0, 1<<56-1).Draw(t, "at")),
+		}
+		b := make([]byte, stampBytes)
+		want.write(b)
+		if got := readStamp(b); got != want {
+			t.Fatalf("got %+v", got)
+		}
+	})
+}
+
+func FuzzPacket(f *testing.F) {
+	f.Add(mqtt5.publishPacket("a/b", flagQoS1, []byte{0, 1}, userProperties(2), []byte("payload")))
+	f.Add(encode(typeConnack, append(userProperties(1), propertyReceiveMaximum, 0, 20)))
+	f.Add([]byte{typePubrec, 3, 0, 1, 0x87})
+	f.Fuzz(func(t *testing.T, b []byte) {
+		p, size, err := cutPacket(b)
+		if err != nil || size > len(b) {
+			return
+		}
+		_, _ = p.acknowledged()
+		if most, err := receiveMaximum(p.body); err == nil && most < 1 {
+			t.Errorf("the Receive Maximum is %d", most)
+		}
+		for _, v := range []version{mqtt311, mqtt5} {
+			if _, _, payload, err := p.message(v); err == nil && !bytes.HasSuffix(p.body, payload) {
+				t.Errorf("the payload %q is not the end of the packet", payload)
+			}
+		}
+	})
+}
+
+func TestConnectionsBeyondThePortsComeFromMoreAddressesOrAreRefused(t *testing.T) {
+	const ports = 8
+	if err := (&route{address: "broker.invalid:1883"}).planSources(ports+1, ports); !errors.Is(err, errPorts) {
+		t.Errorf("got %v", err)
+	}
+	if !hasManyLoopbackAddresses {
+		return
+	}
+	r, sources := &route{address: listen(t).Addr().String()}, map[string]bool{}
+	must(t, r.planSources(ports+1, ports))
+	for range ports + 1 {
+		socket, err := r.dial(t.Context(), time.Time{})
+		must(t, err)
+		defer socket.Close()
+		sources[socket.LocalAddr().(*net.TCPAddr).IP.String()] = true
+	}
+	if len(sources) != ports+1 {
+		t.Errorf("the connections came from %v", sources)
+	}
+}
+
 // pipe is a socket that reads what has been written to another, and takes no system call.
 type pipe struct {
 	net.Conn
@@ -96,11 +154,11 @@ func (p *pipe) Read(b []byte) (int, error) {
 // A publisher and a subscriber that face each other need no broker: each sends what the other expects.
 func TestMessagesCostNoAllocationAndOutlastThePacketIDs(t *testing.T) {
 	s := specWithCount(Pairs, 1, math.MaxInt32)
-	s.Window, s.Ahead, s.Size = 1000, 0, stampBytes
-	f := newFlow(&run{Spec: s, began: time.Now(), sessions: make([]bool, 1)})
+	s.Window, s.Ahead, s.Size, s.Topics = 1000, 0, stampBytes, 7
+	f := newFlow(&run{Spec: s, began: time.Now()})
 	pub, sub, there, back := f.pubs[0], f.subs[0], new(pipe), new(pipe)
 	there.from, back.from = back, there
-	pub.conn = &conn{socket: there, in: make([]byte, maxReadBytes)}
+	pub.conn = &conn{socket: there, receiveMax: packetIDs, in: make([]byte, maxReadBytes)}
 	sub.conn = &conn{socket: back, in: make([]byte, maxReadBytes)}
 
 	const windows = 70

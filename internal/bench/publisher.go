@@ -25,6 +25,7 @@ type publisher struct {
 	streams  []*stream
 	caughtUp wake.Signal
 	schedule schedule
+	tally    *tally
 	timer    *time.Timer
 	out      []byte
 
@@ -33,17 +34,18 @@ type publisher struct {
 	sent, quota, allowed uint64
 	// acked holds the acknowledged messages. At QoS 0 every sent message counts as acknowledged.
 	acked seqSet
+	// released counts the PUBRELs that have been sent, at QoS 2.
+	released uint64
 	// starts is a ring of the stamp times of the unacknowledged messages, which sendAgain needs after a failover.
 	starts []time.Duration
 
 	lastAck, longestPause time.Duration
-	lateness              histogram
 }
 
 // publish sends until the quota or the duration is reached, and returns once everything is acknowledged.
 func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	r := p.run
-	p.schedule, p.lastAck = newSchedule(began, r.Rate, int(p.number), r.publishers()), began
+	p.schedule, p.lastAck = newSchedule(began, r.Rate, int(p.number), len(r.pubs)), began
 	p.timer = time.NewTimer(r.SilenceTimeout)
 	defer p.timer.Stop()
 	end := time.Duration(math.MaxInt64)
@@ -59,7 +61,9 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 		switch {
 		case finished && unacked == 0:
 			return nil
-		case unacked > 0 && (finished || held || unacked == uint64(r.Window)):
+		case unacked > 0 && (finished || held || unacked >= p.window()):
+			err = p.readAcks()
+		case due > now && r.QoS == 2 && p.released < p.sent: // Some brokers deliver a message only at its PUBREL.
 			err = p.readAcks()
 		case held:
 			p.awaitSubscribers(ctx, end)
@@ -67,7 +71,9 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 			p.timer.Reset(due - now) // wake.Sleep would allocate a timer for each message.
 			wake.Await(ctx, p.timer.C)
 			p.schedule.woke = r.now()
-			p.lateness.add(p.schedule.woke - due)
+			p.tally.Lock()
+			p.tally.lateness.add(p.schedule.woke - due)
+			p.tally.Unlock()
 		default:
 			err = p.send(now)
 		}
@@ -81,11 +87,13 @@ func (p *publisher) publish(ctx context.Context, began time.Duration) error {
 	return context.Cause(ctx)
 }
 
+func (p *publisher) window() uint64 { return uint64(min(p.run.Window, p.receiveMax)) }
+
 // send puts all that is due and within the limits in one write.
 func (p *publisher) send(now time.Duration) error {
 	from, to := p.sent, min(p.quota, p.allowed)
 	if p.run.QoS > 0 {
-		to = min(to, p.acked.firstMissing()+uint64(p.run.Window))
+		to = min(to, p.acked.firstMissing()+p.window())
 	}
 	for p.out = p.out[:0]; p.sent < to && len(p.out) < maxWriteBytes && p.schedule.due(p.sent) <= now; p.sent++ {
 		start := p.schedule.start(p.sent, now)
@@ -109,6 +117,7 @@ func (p *publisher) sendAgain() error {
 	return p.write(p.out)
 }
 
+// readAcks reads once, and answers the PUBRECs in one write.
 func (p *publisher) readAcks() error {
 	if err := p.read(); err != nil {
 		return err
@@ -117,20 +126,30 @@ func (p *publisher) readAcks() error {
 		now := p.run.now()
 		p.lastAck, p.longestPause = now, max(p.longestPause, now-p.lastAck)
 	}
-	for {
+	for p.out = p.out[:0]; ; {
 		ack, ok, err := p.next()
-		if !ok {
+		if !ok && err == nil && len(p.out) > 0 {
+			return p.write(p.out)
+		} else if !ok {
 			return err
 		}
-		if ack.kind() != typePuback || len(ack.body) != 2 {
-			return errMalformed
+		id, err := ack.acknowledged()
+		if err != nil {
+			return err
 		}
 		// Packet ids wrap around, so the id stands for the newest message that had it.
-		back := (p.sent + packetIDs - uint64(binary.BigEndian.Uint16(ack.body))) % packetIDs
-		if back >= p.sent {
+		back := (p.sent + packetIDs - uint64(binary.BigEndian.Uint16(id))) % packetIDs
+		switch kind, qos := ack.kind(), p.run.QoS; {
+		case back >= p.sent:
+			return errMalformed
+		case kind == typePubrec && qos == 2:
+			p.out = append(p.out, typePubrel|flagQoS1, 2, id[0], id[1])
+			p.released++
+		case kind == typePuback && qos == 1, kind == typePubcomp && qos == 2:
+			p.acked.add(p.sent - 1 - back)
+		default:
 			return errMalformed
 		}
-		p.acked.add(p.sent - 1 - back)
 	}
 }
 

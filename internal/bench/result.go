@@ -18,14 +18,18 @@ type Result struct {
 	Failed    uint64 `json:"failed,omitempty"`
 	Failure   string `json:"failure,omitempty"`
 
-	PauseSeconds float64 `json:"pause_seconds,omitempty"`
-	Reconnects   uint64  `json:"reconnects,omitempty"`
+	Retries uint64 `json:"retries,omitempty"`
+
+	ReconnectSeconds float64 `json:"reconnect_seconds,omitempty"`
+	PauseSeconds     float64 `json:"pause_seconds,omitempty"`
+	Reconnects       uint64  `json:"reconnects,omitempty"`
 
 	Latency       *Percentiles `json:"latency_ms,omitempty"`
 	TimerLateness *Percentiles `json:"timer_lateness_ms,omitempty"`
 
 	CPUSeconds   float64 `json:"generator_cpu_seconds"`
 	SessionsLeft int     `json:"sessions_left"`
+	RetainedLeft uint64  `json:"retained_left,omitempty"`
 	ClientPrefix string  `json:"client_prefix"`
 }
 
@@ -38,7 +42,7 @@ type Percentiles struct {
 	Max  float64 `json:"max"`
 }
 
-// Operations returns what the workload measures: deliveries, or for [Connect] the clients that connected.
+// Operations returns what the workload measures: deliveries, or else the clients that connected.
 func (r Result) Operations() uint64 { return r.Delivered + r.Connected }
 
 // Phase is a part of a run.
@@ -46,10 +50,11 @@ type Phase string
 
 // The phases, in their order. No workload has them all.
 const (
-	Connecting Phase = "connecting"
-	Publishing Phase = "publishing"
-	Draining   Phase = "draining"
-	Cleaning   Phase = "removing sessions"
+	Connecting   Phase = "connecting"
+	Publishing   Phase = "publishing"
+	Draining     Phase = "draining"
+	Reconnecting Phase = "reconnecting"
+	Cleaning     Phase = "cleaning up"
 )
 
 // Progress is how far a run has come.

@@ -1,14 +1,13 @@
-// Package bench puts load on any MQTT 3.1.1 broker, and checks what the broker delivers.
+// Package bench puts load on any MQTT broker, and checks what the broker delivers.
 //
 // A caller takes a [Spec] from [Workload.Spec], adjusts it, and passes it to [Run]. Each run has topics and client ids
-// of its own, and removes its sessions afterwards. Start at Run, and go on to flow.go for the workloads that publish.
+// of its own, and cleans up afterwards. Start at Run, and go on to flow.go for the workloads that publish.
 //
 // The generator often shares its cores with the broker, so it has its own minimal MQTT client. Each connection has one
 // goroutine, which handles all the packets of one read and answers them with one write. A message costs no allocation.
 package bench
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,36 +19,39 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/wake"
-	"github.com/braidmq/braidmq/internal/protocol/endpoint"
 )
 
-// Run runs one workload against a broker. Even with an error, the result says how many sessions are left on the broker.
+// Run runs one workload against a broker. Even with an error, the result says what is left on the broker.
 func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Result, error) {
 	if max(len(target.Username), len(target.Password)) > math.MaxUint16 {
 		return Result{}, errors.New("MQTT allows a name or a password 65,535 bytes at most")
 	}
-	endpoints, err := endpoint.Parse(target.Nodes, target.TLS != nil)
-	if err = cmp.Or(err, spec.Check()); err != nil {
+	if err := spec.Check(); err != nil {
+		return Result{}, err
+	}
+	routes, err := target.routes(spec.connections())
+	if err != nil {
 		return Result{}, err
 	}
 	r := &run{
-		Spec: spec, target: target, endpoints: endpoints, observer: observer,
-		name: strings.ToLower(rand.Text()[:8]), began: time.Now(), sessions: make([]bool, spec.subscribers()),
+		Spec: spec, target: target, routes: routes, observer: observer,
+		name: strings.ToLower(rand.Text()[:8]), began: time.Now(), properties: userProperties(spec.Properties),
 	}
 	r.phase.Store(Connecting)
 	defer r.reportProgress()()
 
 	result := Result{Spec: spec, ClientPrefix: r.clientPrefix()}
-	if spec.Workload == Connect {
-		err = r.measureConnects(ctx, &result)
-	} else {
+	if spec.Workload.Publishes() {
 		err = newFlow(r).measure(ctx, &result)
+	} else {
+		err = r.measureConnects(ctx, &result)
 	}
+	result.Retries = r.retries.Load()
 	if result.Seconds > 0 {
 		result.PerSecond = float64(result.Operations()) / result.Seconds
 	}
 	if !r.loginRefused(err) {
-		result.SessionsLeft = r.removeSessions(context.WithoutCancel(ctx))
+		r.cleanUp(context.WithoutCancel(ctx), &result)
 	}
 	return result, err
 }
@@ -57,17 +59,20 @@ func Run(ctx context.Context, target Target, spec Spec, observer Observer) (Resu
 // run is the state that the clients of one run share.
 type run struct {
 	Spec
-	target    Target
-	endpoints []endpoint.Endpoint
-	observer  Observer
+	target   Target
+	routes   []*route
+	observer Observer
 	// name is random, and makes this run's topics and client ids unique.
 	name  string
 	began time.Time
-	// sessions marks the subscribers for which the broker may hold a persistent session.
-	sessions []bool
+	// properties are those of every message, encoded.
+	properties []byte
+	// clients has every client. Those of the publishers come last, and are embedded in pubs.
+	clients []*client
+	pubs    []*publisher
 
-	phase                                                atomic.Value
-	connected, published, delivered, removed, reconnects atomic.Uint64
+	phase                                                         atomic.Value
+	connected, published, delivered, removed, reconnects, retries atomic.Uint64
 }
 
 // loginRefused reports whether the broker refused the credentials, and no client connected. All clients use the same
@@ -125,49 +130,4 @@ func (r *run) forEach(n int, do func(i int) bool) {
 		})
 	}
 	workers.Wait()
-}
-
-// measureConnects runs [Connect], whose clients stay connected until the last has subscribed.
-func (r *run) measureConnects(ctx context.Context, result *Result) error {
-	var (
-		mu      sync.Mutex
-		conns   []*conn
-		latency histogram
-		last    time.Duration
-		failure error
-	)
-	err := r.timed(result, func() (time.Duration, error) {
-		began := r.now()
-		r.forEach(r.Clients, func(i int) bool {
-			c, dialed := r.subscriberClient(i, r.topic(i)), r.now()
-			err := c.open(ctx, r.SilenceTimeout)
-			now := r.now()
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				conns, last = append(conns, c.conn), max(last, now)
-				latency.add(now - dialed)
-				r.connected.Add(1)
-			} else {
-				result.Failed++
-			}
-			if failure == nil || errors.Is(err, errOpenFiles) {
-				failure = err
-			}
-			giveUp := errors.Is(failure, errOpenFiles) || len(conns) == 0 && int(result.Failed) >= r.Concurrency
-			return !giveUp && ctx.Err() == nil && (r.Duration == 0 || now-began < r.Duration)
-		})
-		if len(conns) == 0 || errors.Is(failure, errOpenFiles) {
-			return last, failure
-		}
-		return last, context.Cause(ctx)
-	})
-	for _, c := range conns {
-		c.close()
-	}
-	result.Connected, result.Latency = uint64(len(conns)), latency.percentiles()
-	if failure != nil {
-		result.Failure = failure.Error()
-	}
-	return err
 }

@@ -3,54 +3,23 @@ package bench
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-// Workload names a shape of load.
-type Workload string
-
-// The workloads, which docs/bench.md defines.
-const (
-	FanIn   Workload = "fan-in"
-	Pairs   Workload = "pairs"
-	FanOut  Workload = "fan-out"
-	FanOut0 Workload = "fan-out-0"
-	Backlog Workload = "backlog"
-	Latency Workload = "latency"
-	Connect Workload = "connect"
-	Pause   Workload = "pause"
-)
-
 const (
 	// maxWindow keeps the PUBACKs that a publisher has yet to read within a socket's buffer.
-	maxWindow  = 16384
-	maxClients = 1_000_000
-	maxSize    = 64 * limits.MiB
-	maxRate    = 100_000_000
+	maxWindow     = 16384
+	maxClients    = 1_000_000
+	maxSize       = 64 * limits.MiB
+	maxRate       = 100_000_000
+	maxTopics     = 1_000_000_000
+	maxProperties = 1000
 	// maxDuration is within the keepalive, so that no client has to ping.
 	maxDuration = 12 * time.Hour
 )
-
-// Workloads returns every workload.
-func Workloads() []Workload {
-	return []Workload{FanIn, Pairs, FanOut, FanOut0, Backlog, Latency, Connect, Pause}
-}
-
-// ParseWorkload finds a workload by its name.
-func ParseWorkload(name string) (Workload, error) {
-	var names []string
-	for _, w := range Workloads() {
-		if string(w) == name {
-			return w, nil
-		}
-		names = append(names, string(w))
-	}
-	return "", fmt.Errorf("no workload is called %.80q: choose from %s", name, strings.Join(names, ", "))
-}
 
 // Spec describes the load of one run.
 type Spec struct {
@@ -64,6 +33,15 @@ type Spec struct {
 	// Size is that of each payload, in bytes.
 	Size int `json:"size"`
 	QoS  int `json:"qos"`
+	// MQTT5 has the clients speak MQTT 5 in place of 3.1.1. Each message then has Properties user properties.
+	MQTT5      bool `json:"mqtt5,omitempty"`
+	Properties int  `json:"properties,omitempty"`
+	// Retain makes each message its topic's retained value.
+	Retain bool `json:"retain,omitempty"`
+	// Topics is how many topics the publishers go through, all together. Zero means one for each publisher.
+	Topics int `json:"topics,omitempty"`
+	// Members, unless it is zero, puts a shared group of so many in the place of each subscriber.
+	Members int `json:"members,omitempty"`
 	// Clean gives the subscribers sessions that end with their connections.
 	Clean bool `json:"clean"`
 	// Rate is the messages per second of all publishers together. Zero means as fast as they can.
@@ -73,40 +51,14 @@ type Spec struct {
 	Duration time.Duration `json:"-"`
 	// Concurrency is how many clients connect at a time.
 	Concurrency int `json:"concurrency"`
+	// ConnectRate is how many clients start to connect each second. Zero means as fast as they can.
+	ConnectRate int `json:"connect_rate,omitempty"`
 	// SilenceTimeout is how long the broker may be silent before the missing deliveries count as lost.
 	SilenceTimeout time.Duration `json:"-"`
-	// Cleanup is the timeout for removing the run's sessions. Zero leaves them on the broker.
+	// Cleanup is the timeout for removing the run's sessions and retained values. Zero leaves them on the broker.
 	Cleanup time.Duration `json:"-"`
 	// Topic is the prefix of the run's topics.
 	Topic string `json:"-"`
-}
-
-// Spec returns the workload's defaults.
-func (w Workload) Spec() Spec {
-	s := Spec{
-		Workload: w, Size: 256, QoS: 1, Duration: 5 * time.Second, Concurrency: 16,
-		SilenceTimeout: 10 * time.Second, Cleanup: 30 * time.Second, Topic: "bench",
-	}
-	switch w {
-	case FanIn:
-		s.Clients, s.Window, s.Ahead = 100, 16, 512
-	case Pairs:
-		s.Clients, s.Window, s.Ahead = 200, 1, 16
-	case FanOut:
-		s.Clients, s.Window, s.Ahead = 200, 64, 256
-	case FanOut0:
-		s.Clients, s.Window, s.Ahead, s.QoS = 200, 64, 1024, 0
-	case Backlog:
-		s.Clients, s.Window, s.Count, s.Duration = 100, 16, 100_000, 30*time.Second
-	case Latency:
-		s.Clients, s.Window, s.Rate = 1, 1024, 1000
-	case Connect:
-		// More at a time would overflow a listen queue of 100, such as Mosquitto's, and measure TCP's one-second retry.
-		s.Clients, s.Concurrency, s.Duration = 5000, 100, 10*time.Second
-	case Pause:
-		s.Clients, s.Window, s.Rate, s.Duration = 3, 1, 300, 20*time.Second
-	}
-	return s
 }
 
 // Check returns an error if s cannot be run.
@@ -114,16 +66,23 @@ func (s Spec) Check() error {
 	if _, err := ParseWorkload(string(s.Workload)); err != nil {
 		return err
 	}
-	switch publishes := s.Workload != Connect; {
+	_, publishers, _ := s.shape()
+	switch publishes := s.Workload.Publishes(); {
 	case s.Clients < 1 || s.Clients > maxClients:
 		return fmt.Errorf("the clients must number from 1 to %d", maxClients)
 	case publishes && (s.Window < 1 || s.Window > maxWindow):
 		return fmt.Errorf("the window must be from 1 to %d", maxWindow)
 	case s.Size < stampBytes || s.Size > maxSize:
 		return fmt.Errorf("the size must be from %d bytes, which number and time a message, to %d MiB", stampBytes, maxSize/limits.MiB)
-	case s.QoS != 0 && s.QoS != 1:
-		return errors.New("the QoS must be 0 or 1")
-	case s.Rate < 0 || s.Rate > maxRate:
+	case s.QoS < 0 || s.QoS > 2:
+		return errors.New("the QoS must be 0, 1 or 2")
+	case s.Properties < 0 || s.Properties > maxProperties || s.Properties > 0 && !s.MQTT5:
+		return fmt.Errorf("properties need MQTT 5, and may number %d at most", maxProperties)
+	case s.Topics != 0 && (s.Topics < publishers || s.Topics > maxTopics):
+		return fmt.Errorf("the topics must number from %d, which is one for each publisher, to %d", publishers, maxTopics)
+	case s.Members < 0 || s.Members > maxClients:
+		return fmt.Errorf("a group can have %d members at most", maxClients)
+	case min(s.Rate, s.ConnectRate) < 0 || max(s.Rate, s.ConnectRate) > maxRate:
 		return fmt.Errorf("the rate must be at most %d", maxRate)
 	case s.Ahead < 0 || s.Count < 0 || s.Duration < 0 || s.Cleanup < 0:
 		return errors.New("no bound can be negative")
@@ -135,6 +94,8 @@ func (s Spec) Check() error {
 		return errors.New("the concurrency and the patience must be above 0")
 	case (s.Workload == Backlog || s.Workload == Pause) && (s.QoS == 0 || s.Clean):
 		return errors.New("it needs QoS 1 and a persistent session")
+	case s.Workload == Pause && (s.QoS == 2 || s.Members > 0):
+		return errors.New("its clients can fail over only at QoS 1, and outside a shared group")
 	case s.Workload == Backlog && s.Ahead > 0:
 		return errors.New("its subscriber is offline, so nothing can bound how far the publishers get ahead")
 	case s.Workload == Pause && s.Rate > 0 && (s.Window > 1 || s.Rate < s.Clients):
@@ -149,22 +110,9 @@ func (s Spec) Check() error {
 	return nil
 }
 
-func (s Spec) publishers() int {
-	switch s.Workload {
-	case Connect:
-		return 0
-	case FanOut, FanOut0:
-		return 1
-	default:
-		return s.Clients
+func (s Spec) version() version {
+	if s.MQTT5 {
+		return mqtt5
 	}
-}
-
-func (s Spec) subscribers() int {
-	switch s.Workload {
-	case Pairs, FanOut, FanOut0, Connect:
-		return s.Clients
-	default:
-		return 1
-	}
+	return mqtt311
 }

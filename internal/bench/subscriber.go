@@ -3,13 +3,14 @@ package bench
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 var errUnexpectedMessage = errors.New("the broker delivered a message that was not published to this subscriber, or not like this")
 
-// stream tracks the messages that one subscriber has received from one publisher.
+// stream tracks the messages that one subscriber, or one shared group, has received from one publisher.
 type stream struct {
 	from *publisher
 	seen seqSet
@@ -18,19 +19,25 @@ type stream struct {
 	reached, awaited atomic.Uint64
 }
 
+// tally holds the counts of many clients, since a histogram for each would take most of the generator's memory. Its
+// lock also guards the streams of its subscribers, so the members of a group have the same tally.
+type tally struct {
+	sync.Mutex
+	latency, lateness   histogram
+	repeated, reordered uint64
+	// last is the time of the latest delivery that was not a repeat.
+	last time.Duration
+}
+
 type subscriber struct {
 	client
-	// streams[i] is the stream from publisher number first+i.
+	// streams[i] is the stream from publisher number first+i. The members of a group have the same streams.
 	streams []stream
 	first   uint32
+	tally   *tally
 	// advanced lists the streams that got newer messages in the current read.
 	advanced []*stream
 	acks     []byte
-
-	latency             histogram
-	repeated, reordered uint64
-	// last is the time of the latest delivery that was not a repeat.
-	last atomic.Int64
 }
 
 // receive always ends with an error, which is expected once ctx has ended.
@@ -48,64 +55,72 @@ func (s *subscriber) receive(ctx context.Context) error {
 	}
 }
 
-// handlePackets reads the clock once for all the packets in the buffer, and sends their PUBACKs in one write.
+// handlePackets reads the clock once for all the packets in the buffer, and answers them in one write.
 func (s *subscriber) handlePackets() error {
 	now := s.run.now()
 	s.acks, s.advanced = s.acks[:0], s.advanced[:0]
+	s.tally.Lock()
 	delivered, err := s.countDeliveries(now)
+	for _, st := range s.advanced {
+		st.reached.Store(st.seen.next)
+	}
+	s.tally.Unlock()
 	if err == nil && len(s.acks) > 0 {
 		err = s.write(s.acks)
 	}
 	for _, st := range s.advanced {
-		st.reached.Store(st.seen.next)
-		if awaited := st.awaited.Load(); awaited != 0 && st.seen.next >= awaited {
+		if awaited := st.awaited.Load(); awaited != 0 && st.reached.Load() >= awaited {
 			st.from.caughtUp.Raise()
 		}
 	}
-	if delivered > 0 {
-		s.last.Store(int64(now))
-		s.run.delivered.Add(delivered)
-	}
+	s.run.delivered.Add(delivered)
 	return err
 }
 
-// countDeliveries queues the PUBACKs, and returns how many deliveries were not repeats.
+// countDeliveries queues the answers, and returns how many deliveries were not repeats.
 func (s *subscriber) countDeliveries(now time.Duration) (delivered uint64, _ error) {
 	for {
 		p, ok, err := s.next()
-		if !ok {
+		switch {
+		case !ok:
 			return delivered, err
+		case p.kind() == typePubrel && len(p.body) >= 2:
+			s.acks = append(s.acks, typePubcomp, 2, p.body[0], p.body[1])
+			continue
+		case p.kind() != typePublish:
+			return delivered, p.unexpected()
 		}
-		if p.kind() != typePublish {
-			return delivered, errMalformed
-		}
-		id, payload, err := p.message()
+		id, properties, payload, err := p.message(s.version)
 		if err != nil {
 			return delivered, err
 		}
-		if len(payload) != s.run.Size {
+		if len(payload) != s.run.Size || len(properties) < len(s.run.properties) {
 			return delivered, errUnexpectedMessage
 		}
 		m := readStamp(payload)
 		if m.publisher-s.first >= uint32(len(s.streams)) {
 			return delivered, errUnexpectedMessage
 		}
-		if len(id) > 0 {
+		switch p.qos() {
+		case 1:
 			s.acks = append(s.acks, typePuback, 2, id[0], id[1])
+		case 2:
+			s.acks = append(s.acks, typePubrec, 2, id[0], id[1])
 		}
 		st := &s.streams[m.publisher-s.first]
 		switch st.seen.add(m.seq) {
 		case repeated:
-			s.repeated++
+			s.tally.repeated++
 			continue
 		case reordered:
-			s.reordered++
+			s.tally.reordered++
 		case inOrder:
 			if len(s.advanced) == 0 || s.advanced[len(s.advanced)-1] != st {
 				s.advanced = append(s.advanced, st)
 			}
 		}
 		delivered++
-		s.latency.add(now - m.at)
+		s.tally.latency.add(now - m.at)
+		s.tally.last = max(s.tally.last, now)
 	}
 }

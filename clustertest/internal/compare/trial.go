@@ -31,7 +31,7 @@ const (
 	failoverTimeout = 40 * time.Second
 )
 
-func workloads() []bench.Workload { return append(bench.Workloads(), idle) }
+func workloads() []bench.Workload { return append(bench.ShortWorkloads(), bench.Pause, idle) }
 
 // trial is one workload on one broker, with processes and data of its own.
 type trial struct {
