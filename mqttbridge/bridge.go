@@ -2,7 +2,7 @@
 // deliveries. It is written for package node and uses this module's internal types, so programs embed node instead.
 // Start at Serve, and go on in internal/conn, which runs each connection, and internal/hub, which dispatches each commit.
 //
-// mochi-mqtt hosts the listeners and supplies the packet codec. Its broker engine is not used, because that
+// mochi-mqtt supplies the packet codec and the interface of hooks. Its broker engine is not used, because that
 // acknowledges before storing and drops what does not fit.
 //
 // Create the Bridge before anything is applied, pass it every commit in order, and Close it while the log takes appends.
@@ -12,7 +12,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"net"
 	"slices"
@@ -20,7 +19,6 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/auth"
@@ -42,6 +40,7 @@ const warningBurst, warningsPerSecond = 100, 10
 // Config sets up a Bridge.
 type Config struct {
 	// Listener is for plain TCP. The other three may be nil, and are plain too: the Bridge adds TLS and WebSocket.
+	// Each should come from Listen, or wrap one that does. Otherwise each of its connections keeps a goroutine.
 	Listener       net.Listener
 	MQTTS, WS, WSS net.Listener
 	// TLS is needed for MQTTS and WSS.
@@ -68,15 +67,20 @@ type Limits = env.Limits
 
 // Bridge is a node's MQTT server.
 type Bridge struct {
-	release   func()
 	broker    *conn.Broker
+	hooks     *access.Hooks
 	listeners map[string]net.Listener
+	accepting sync.WaitGroup
 
-	// mu keeps a connection from starting once Close waits for those that are being served.
-	mu      sync.Mutex
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	serving sync.WaitGroup
+	// ctx is for the work in the background.
+	ctx    context.Context
+	stop   context.CancelFunc
+	closed sync.Once
+}
+
+// Listen binds a TCP address for a Config.
+func Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	return listen.Bind(ctx, network, address)
 }
 
 // Serve accepts clients until Close.
@@ -89,7 +93,7 @@ func Serve(config Config) (*Bridge, error) {
 		return nil, err
 	}
 	config.Logger = accept.LimitWarnings(config.Logger, warningBurst, warningsPerSecond)
-	b := &Bridge{listeners: config.listen(), broker: &conn.Broker{
+	b := &Bridge{hooks: hooks, listeners: config.listen(), broker: &conn.Broker{
 		Node: env.Node{
 			Log: config.Log, Store: config.Store, Hub: hub.New(config.Store.Head().Position),
 			Logger: config.Logger, Limits: config.Limits, LocalAck: config.LocalAck,
@@ -98,20 +102,11 @@ func Serve(config Config) (*Bridge, error) {
 		MaxPacketSize: config.MaxPacketSize,
 		MaxKeepalive:  config.MaxKeepalive,
 	}}
-	for name, listener := range b.listeners {
-		if err := server.AddListener(listeners.NewNet(name, listener)); err != nil {
-			b.closeListeners()
-			hooks.Stop()
-			return nil, fmt.Errorf("add the %s listener: %w", name, err)
-		}
-	}
-	b.release = sync.OnceFunc(func() {
-		b.broker.Wait()
-		hooks.Stop()
-	})
-	b.ctx, b.stop = context.WithCancelCause(context.Background())
+	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.broker.Start(b.ctx)
-	server.Listeners.ServeAll(b.serve)
+	for name, listener := range b.listeners {
+		b.accepting.Go(func() { b.accept(name, listener) })
+	}
 	return b, nil
 }
 
@@ -141,17 +136,14 @@ func isAllLoopback(l net.Listener) bool {
 	})
 }
 
-func (b *Bridge) serve(listener string, socket net.Conn) error {
-	b.mu.Lock()
-	if b.ctx.Err() != nil {
-		b.mu.Unlock()
-		return socket.Close()
+func (b *Bridge) accept(name string, listener net.Listener) {
+	for {
+		socket, err := listener.Accept()
+		if err != nil { // The listener is closed.
+			return
+		}
+		b.broker.Serve(name, socket)
 	}
-	b.serving.Add(1)
-	b.mu.Unlock()
-	defer b.serving.Done()
-	b.broker.Serve(b.ctx, listener, socket)
-	return nil
 }
 
 // Applied hands the events of one commit to the connections. It never waits for a client.
@@ -192,17 +184,13 @@ func (b *Bridge) Load() stats.Load { return b.broker.Load() }
 
 // Close ends every connection, and returns once each has appended its last progress.
 func (b *Bridge) Close() {
-	b.closeListeners()
-	b.mu.Lock()
-	b.stop(packets.ErrServerShuttingDown)
-	b.mu.Unlock()
-	b.serving.Wait()
-	b.release()
-}
-
-// closeListeners avoids mochi's CloseAll, which leaves open a connection that is accepted meanwhile.
-func (b *Bridge) closeListeners() {
-	for _, listener := range b.listeners {
-		_ = listener.Close() // fails only if it is closed already
-	}
+	b.closed.Do(func() {
+		for _, listener := range b.listeners {
+			_ = listener.Close() // fails only if it is closed already
+		}
+		b.accepting.Wait()
+		b.stop()
+		b.broker.Close(packets.ErrServerShuttingDown)
+		b.hooks.Stop()
+	})
 }

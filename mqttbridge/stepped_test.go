@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -48,7 +47,7 @@ type appended struct {
 func localAck(c *mqttbridge.Config) { c.LocalAck = true }
 
 func newStepped(t *testing.T, changes ...func(*mqttbridge.Config)) *stepped {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	listener, err := mqttbridge.Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}

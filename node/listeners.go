@@ -11,6 +11,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/platform/accept"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/mqttbridge"
 )
 
 // service says who a listener is for. The listeners of one service share a limit on sockets.
@@ -64,7 +65,11 @@ func addressesIn(setting string) []string {
 func (n *Node) listen(limiters map[service]*accept.Limiter) error {
 	ports, bound := n.config.listenAddrs(), map[string][]net.Listener{}
 	for _, p := range ports {
-		listener, err := new(net.ListenConfig).Listen(n.running, p.network(ports), p.addr)
+		bind := new(net.ListenConfig).Listen
+		if p.serves == clients {
+			bind = mqttbridge.Listen
+		}
+		listener, err := bind(n.running, p.network(ports), p.addr)
 		if err != nil {
 			return p.listenError(err)
 		}

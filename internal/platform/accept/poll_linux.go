@@ -2,6 +2,7 @@ package accept
 
 import (
 	"net"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,7 +14,7 @@ func HasHungUp(conn net.Conn) bool { return poll(conn, unix.POLLRDHUP) }
 func IsReadable(conn net.Conn) bool { return poll(conn, unix.POLLIN) }
 
 func poll(conn net.Conn, events int16) (happened bool) {
-	socket, ok := FindLayer[*net.TCPConn](conn)
+	socket, ok := FindLayer[syscall.Conn](conn)
 	if !ok {
 		return false
 	}

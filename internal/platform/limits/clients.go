@@ -17,8 +17,8 @@ const (
 	ConnectsInFlight = 256
 	// ClosingConnections bounds the connections that are cleaned up at once after their clients have left.
 	ClosingConnections = 64
-	// SpareWriters bounds the idle goroutines that are kept for the next connection with something to send.
-	SpareWriters = 256
+	// SpareWorkers bounds the idle goroutines that are kept for the next connection with something to do.
+	SpareWorkers = 256
 	// SubscriptionsInFlight bounds the subscriptions that apply must read or write for a node's unapplied
 	// entries. A connect, SUBSCRIBE or UNSUBSCRIBE counts against it only from ManySubscriptions.
 	// Sessions that exceed it on their own go one at a time, apart from the rest.

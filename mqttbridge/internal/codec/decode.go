@@ -1,6 +1,8 @@
 package codec
 
 import (
+	"unsafe"
+
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -78,27 +80,22 @@ func (p *parser) reasonCode(kind byte) (code byte) {
 }
 
 func (pk *Packet) decodePublish(p *parser, aliases *inboundAliases) error {
-	body := p.rest
-	p.text("the topic name")
+	name := p.text("the topic name")
 	if pk.FixedHeader.Qos > 0 {
-		p.packetID()
+		pk.PacketID = p.packetID()
 	}
-	head := body[:len(body)-len(p.rest)]
 	props := p.properties(packets.Publish)
 	if p.err != nil {
 		return p.err
 	}
 
-	// mochi gets only the topic and the id. It would allocate for the properties, which are forwarded as bytes.
-	pk.ProtocolVersion = byte(V311)
-	err := pk.PublishDecode(head)
-	pk.ProtocolVersion, pk.Payload = byte(p.version), p.rest
+	// mochi is left out. It would check the topic again, and allocate for the properties, which are forwarded as bytes.
+	pk.TopicName, pk.Payload = unsafe.String(unsafe.SliceData(name), len(name)), p.rest
 	switch {
-	case err != nil:
-		return mochiError(err)
 	case topic.HasWildcard(pk.TopicName):
 		return WithReason(packets.ErrTopicNameInvalid, "a topic name cannot hold + or #") // [MQTT-3.3.2-2]
 	case props.has(packets.PropTopicAlias):
+		var err error
 		if pk.TopicName, err = aliases.resolve(props.alias, pk.TopicName); err != nil {
 			return err
 		}

@@ -29,19 +29,17 @@ var packetPool = sync.Pool{New: func() any { return new(Packet) }}
 
 // NewReader returns a Reader that refuses packets of more than maxSize bytes.
 func NewReader(r io.Reader, maxSize int) *Reader {
-	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r, small: new([smallBufferBytes]byte)}, maxSize: maxSize}
+	return &Reader{ReadLarge: readGrowing, in: readAhead{from: r}, maxSize: maxSize}
 }
 
 // Read returns the next packet. The packet and its strings are valid only until the Reader is used again, except that a
 // copy of a CONNECT stays valid. An error is the connection's own or a packets.Code. The packet that comes with an
 // error is good only for NewWriter, so that the client can be refused.
 func (r *Reader) Read() (*Packet, error) {
-	if r.packet != nil {
+	if r.Buffered() == 0 {
+		r.releasePacket()
+	} else if r.packet != nil {
 		*r.packet = Packet{}
-		if r.Buffered() == 0 {
-			packetPool.Put(r.packet)
-			r.packet = nil
-		}
 	}
 	first, err := r.in.takeByte()
 	if r.packet == nil {
@@ -52,6 +50,23 @@ func (r *Reader) Read() (*Packet, error) {
 		err = r.read(r.packet, first)
 	}
 	return r.packet, err
+}
+
+func (r *Reader) releasePacket() {
+	if r.packet != nil {
+		*r.packet = Packet{}
+		packetPool.Put(r.packet)
+		r.packet = nil
+	}
+}
+
+// Fill reads once from a connection that does not wait for its client. No bytes may be buffered.
+func (r *Reader) Fill() error { return r.in.fill(largeBufferBytes) }
+
+// Release gives back the Reader's memory until it is used again. No bytes may be buffered.
+func (r *Reader) Release() {
+	r.releasePacket()
+	r.in.release()
 }
 
 func (r *Reader) read(pk *Packet, first byte) error {

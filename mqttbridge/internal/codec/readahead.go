@@ -8,15 +8,18 @@ import (
 )
 
 const (
-	// Every connection holds a small buffer, in which a device's usual packet fits. It borrows a large one while it has
-	// more.
+	// A read that may wait for the client gets a small buffer, in which a device's usual packet fits, unless more is
+	// known to follow. Any other gets a large one.
 	smallBufferBytes = 512
 	largeBufferBytes = limits.SmallPacketBytes
 )
 
-var largeBuffers = sync.Pool{New: func() any { return new([largeBufferBytes]byte) }}
+var (
+	smallBuffers = sync.Pool{New: func() any { return new([smallBufferBytes]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBufferBytes]byte) }}
+)
 
-// readAhead is a buffered reader.
+// readAhead is a buffered reader that borrows its buffers.
 type readAhead struct {
 	from io.Reader
 	// unread is a part of small or of large.
@@ -57,12 +60,17 @@ func (a *readAhead) takeByte() (byte, error) {
 }
 
 func (a *readAhead) fill(need int) error {
-	buffer := a.small[:]
+	var buffer []byte
 	if need > smallBufferBytes || a.filled {
 		if a.large == nil {
 			a.large = largeBuffers.Get().(*[largeBufferBytes]byte)
 		}
 		buffer = a.large[:]
+	} else {
+		if a.small == nil {
+			a.small = smallBuffers.Get().(*[smallBufferBytes]byte)
+		}
+		buffer = a.small[:]
 	}
 	kept := copy(buffer, a.unread)
 	a.unread = buffer[:kept]
@@ -77,6 +85,16 @@ func (a *readAhead) fill(need int) error {
 	return err
 }
 
+// release gives back both buffers. No bytes may be unread.
+func (a *readAhead) release() {
+	a.unread, a.filled = nil, false
+	a.releaseLarge()
+	if a.small != nil {
+		smallBuffers.Put(a.small)
+		a.small = nil
+	}
+}
+
 func (a *readAhead) releaseLarge() {
 	if a.large != nil {
 		largeBuffers.Put(a.large)
@@ -87,8 +105,7 @@ func (a *readAhead) releaseLarge() {
 // Read serves a body that is too large for the buffer. It returns what is buffered, and then reads directly.
 func (a *readAhead) Read(p []byte) (int, error) {
 	if len(a.unread) == 0 {
-		a.unread, a.filled = nil, false
-		a.releaseLarge()
+		a.release()
 		return a.from.Read(p)
 	}
 	n := copy(p, a.unread)

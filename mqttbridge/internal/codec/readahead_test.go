@@ -32,7 +32,7 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 	for i := range readers {
 		wanted[i] = make([]byte, 256*largeBufferBytes)
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(wanted[i])
-		readers[i] = readAhead{from: &dribble{wanted[i], random}, small: new([smallBufferBytes]byte)}
+		readers[i] = readAhead{from: &dribble{wanted[i], random}}
 	}
 	for i := 0; len(wanted[i]) >= largeBufferBytes; i = 1 - i {
 		var err error
@@ -50,7 +50,7 @@ func TestReadAheadKeepsTheStreamWhateverItsPieces(t *testing.T) {
 }
 
 func TestIdleClientIsAwaitedWithoutALargeBuffer(t *testing.T) {
-	a := readAhead{from: bytes.NewReader(make([]byte, 3*smallBufferBytes)), small: new([smallBufferBytes]byte)}
+	a := readAhead{from: bytes.NewReader(make([]byte, 3*smallBufferBytes))}
 	if _, err := a.take(3 * smallBufferBytes); err != nil || a.large == nil {
 		t.Fatalf("a large packet borrowed nothing (%v)", err)
 	}

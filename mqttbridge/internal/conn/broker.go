@@ -1,5 +1,5 @@
-// Package conn runs a node's MQTT connections. Start at Broker.Serve, which shows a connection from its start to its
-// end. connect.go has the steps from CONNECT to CONNACK, and takeover.go those that take the session in the cluster.
+// Package conn runs a node's MQTT connections. Start at Broker.Serve and the methods below it, which show a connection from
+// its start to its end. connect.go has the steps from CONNECT to CONNACK, and takeover.go those that take the session in the cluster.
 //
 // The other parts are packages below this one, each with its own state:
 //
@@ -8,7 +8,7 @@
 //	                     └► pending ◄┘                     ▼
 //	                           └────────────────────────► writer ─► socket
 //
-// env has what all parts share, options parses BraidMQ's extensions, worker supplies the writer's goroutines,
+// env has what all parts share, options parses BraidMQ's extensions, worker lends goroutines to the reader and the writer,
 // throttle has the node-wide bounds, and wills checks the wills of clients that are offline.
 package conn
 
@@ -55,7 +55,8 @@ type Broker struct {
 	MaxKeepalive time.Duration
 	Writers      writer.Shared
 
-	workers       *worker.Pool
+	workers       worker.Pool
+	open          openConnections
 	subscriptions *throttle.Subscriptions
 	// connectPackets is the memory for large CONNECTs, and inbound the space for other large packets.
 	connectPackets, inbound *budget.Budget
@@ -72,7 +73,7 @@ type Broker struct {
 func (b *Broker) Start(ctx context.Context) {
 	b.Hub.IsBehind = b.Log.IsBehind
 	b.Writers.Sys, b.Writers.SysEvery = sys.NewSampler(b.sysStats), sys.UpdateInterval
-	b.workers, b.subscriptions = worker.NewPool(), throttle.NewSubscriptions()
+	b.subscriptions = throttle.NewSubscriptions()
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
 	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
@@ -80,7 +81,7 @@ func (b *Broker) Start(ctx context.Context) {
 	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Access) })
 }
 
-// connection owns the parts of one connection, and starts and stops them. No part refers back to it.
+// connection owns the parts of one connection, and starts and stops them. No part knows its type.
 type connection struct {
 	broker   *Broker
 	listener string
@@ -90,43 +91,62 @@ type connection struct {
 	input    *input.Input
 	// hasSlot is set if the connection counts against the node's limit.
 	hasSlot bool
+	// previous and next belong to the Broker's openConnections.
+	previous, next *connection
 
 	// connect sets these.
 	encoder codec.Writer
 	inbox   *hub.Inbox
 	reader  *reader.Reader
 	writer  atomic.Pointer[writer.Writer]
+	// readJob is the method read, as a value that is allocated only once.
+	readJob func()
 }
 
-// Serve runs a connection until it ends. When ctx ends, its cause is the packets.Code that the client is sent.
-func (b *Broker) Serve(ctx context.Context, listener string, socket net.Conn) {
+// Serve starts a connection, and returns at once.
+func (b *Broker) Serve(listener string, socket net.Conn) {
 	b.Meters.Sockets.Add(1)
-	defer socket.Close()
-	conn := env.NewConn(ctx, &b.Node, socket)
-	defer conn.End(nil)
-	c := &connection{broker: b, listener: listener, socket: socket, conn: conn, input: input.New(conn, socket, b.MaxPacketSize, b.connectPackets)}
-	c.wakeup.Signal, c.wakeup.Pool = wake.NewSignal(), b.workers
-	context.AfterFunc(conn.Ctx, func() {
-		c.input.BeginClose()
-		c.wakeup.Raise()
-	})
+	c := &connection{broker: b, listener: listener, socket: socket}
+	c.conn = env.NewConn(&b.Node, socket, c.onEnd)
+	c.input = input.New(c.conn, socket, b.MaxPacketSize, b.connectPackets)
+	c.wakeup.Signal, c.wakeup.Pool = wake.NewSignal(), &b.workers
+	b.open.add(c)
+	b.workers.Go(c.start)
+}
 
-	// The connect runs on a worker, because it needs a deep stack that this goroutine would keep while the client is idle.
-	connected := make(chan error, 1)
-	b.workers.Go(func() {
-		err := c.connect()
-		c.input.ReleasePacket()
-		connected <- err
-		if err == nil {
-			c.writer.Load().Run()
-		}
-	})
-	if err := <-connected; err != nil {
+// start connects the client, and then runs the reader and the writer for the first time.
+func (c *connection) start() {
+	err := c.connect()
+	c.input.ReleasePacket()
+	if err != nil {
 		c.refuse(err)
+		c.release()
 		return
 	}
-	cause := c.reader.Run()
-	c.close(cause)
+	c.readJob = c.read
+	c.Raise()
+	c.writer.Load().Run()
+}
+
+// Raise resumes the reader. The socket calls it when there is input, or a deadline has passed.
+func (c *connection) Raise() { c.broker.workers.Go(c.readJob) }
+
+// read runs the reader until it sleeps or stops. In the latter case it closes the connection.
+func (c *connection) read() {
+	if cause := c.reader.Run(c); cause != nil {
+		c.close(cause)
+		c.release()
+	}
+}
+
+func (c *connection) onEnd() {
+	c.input.BeginClose()
+	c.wakeup.Raise()
+}
+
+func (c *connection) release() {
+	_ = c.socket.Close() // The limit on sockets may have closed it already.
+	c.broker.open.remove(c)
 }
 
 // refuse ends a connection that has no session, with a CONNACK if the cause has a code.
@@ -160,6 +180,7 @@ func (c *connection) close(cause error) {
 // appendDisconnect runs on the reader's goroutine, because a client that has stopped reading can block the writer's.
 func (c *connection) appendDisconnect(cause error) {
 	disconnect := c.reader.Disconnect
+	c.conn.BeginDisconnect()
 	// Clients that drop together must not wake all their writers at once.
 	if c.conn.Ctx.Err() == nil && errors.Is(cause, env.ErrClientLeft) {
 		disconnect.Reason = cmp.Or(disconnect.Reason, entry.Dropped) // A takeover during the wait is not the reason.
@@ -222,8 +243,10 @@ func (c *connection) logEnd(message string, cause error) {
 	}
 }
 
-// Wait waits for the Broker's goroutines. Call it once, after Start's ctx has ended and each Serve has returned.
-func (b *Broker) Wait() {
+// Close ends every connection with the given code, and waits for them and for the Broker's goroutines.
+// Call it once, after Start's ctx has ended and the last Serve has returned.
+func (b *Broker) Close(cause packets.Code) {
+	b.open.endAll(cause)
 	b.watchers.Wait()
 	b.workers.Close()
 }

@@ -72,7 +72,7 @@ func (c *connection) connect() error {
 	if errors.Is(err, env.ErrClientLeft) {
 		// The client may have sent QoS 0 publishes before it closed, and those need no session.
 		c.conn.End(err)
-		_ = c.reader.Run() // This returns the client's close again.
+		_ = c.reader.Run(nil) // This returns the client's close again.
 	}
 	if err != nil {
 		return err

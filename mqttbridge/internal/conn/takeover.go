@@ -287,7 +287,7 @@ func (t *takeover) evict(endTurn func()) error {
 			if isCommitted || t.broker.Hub.Fork() != nil {
 				return nil
 			}
-		case <-t.wakeup.Signal:
+		case <-t.wakeup.Raised():
 		case <-t.conn.Ctx.Done():
 			return context.Cause(t.conn.Ctx)
 		}
@@ -310,7 +310,7 @@ func (t *takeover) appendConnect() (events []state.SessionEvent, err error) {
 			}
 			return nil, context.Cause(t.conn.Ctx)
 		}
-		<-t.wakeup.Signal // The end of the connection raises it too.
+		<-t.wakeup.Raised() // The end of the connection raises it too.
 	}
 	connected, ok := events[0].Change.(state.Connected)
 	if !ok { // It is a state.StaleConnect.

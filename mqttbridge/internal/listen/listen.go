@@ -4,6 +4,7 @@
 //
 //   - A read past its deadline gives os.ErrDeadlineExceeded, and loses nothing:
 //     reads and writes can go on. Only a TLS handshake does not survive that.
+//   - So does one that gives poll.ErrWouldBlock. No layer then holds input that a read would return.
 //   - Any goroutine may set a deadline, which also applies to a call that is already blocked.
 //   - CloseWrite tells the client that nothing follows, and reading can go on. It
 //     is a write, and so waits until the write deadline.
@@ -16,12 +17,19 @@
 package listen
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/accept"
+	"github.com/braidmq/braidmq/mqttbridge/internal/poll"
 )
+
+// Bind listens on a TCP address, with sockets on which an idle connection needs no goroutine.
+func Bind(ctx context.Context, network, address string) (net.Listener, error) {
+	return poll.Listen(ctx, network, address, limitUnsent)
+}
 
 // TCP prepares a bound listener for MQTT.
 func TCP(bound net.Listener, logger *slog.Logger) net.Listener {
@@ -32,8 +40,11 @@ type tcpListener struct{ net.Listener }
 
 func (l tcpListener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
+	// Only the sockets of package poll are known to inherit the option from their listener.
 	if tcp, ok := accept.FindLayer[*net.TCPConn](socket); ok {
-		limitUnsent(tcp)
+		if raw, err := tcp.SyscallConn(); err == nil {
+			limitUnsent(raw)
+		}
 	}
 	return socket, err
 }

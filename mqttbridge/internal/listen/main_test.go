@@ -21,7 +21,7 @@ type fixture struct {
 }
 
 func bind(t *testing.T) net.Listener {
-	bound, err := net.Listen("tcp", "127.0.0.1:0")
+	bound, err := Bind(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	return bound
 }

@@ -3,7 +3,7 @@
 package listen
 
 import (
-	"net"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -16,10 +16,8 @@ const unsentBytes = 64 * limits.KiB
 
 // limitUnsent keeps a flooded client's PINGRESP from waiting behind megabytes of deliveries. A failure does no other
 // harm.
-func limitUnsent(socket *net.TCPConn) {
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
-		})
-	}
+func limitUnsent(socket syscall.RawConn) {
+	_ = socket.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+	})
 }

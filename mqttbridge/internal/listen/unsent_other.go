@@ -2,7 +2,7 @@
 
 package listen
 
-import "net"
+import "syscall"
 
 // limitUnsent needs TCP_NOTSENT_LOWAT, which this system lacks.
-func limitUnsent(*net.TCPConn) {}
+func limitUnsent(syscall.RawConn) {}

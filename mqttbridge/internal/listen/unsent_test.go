@@ -3,7 +3,7 @@
 package listen
 
 import (
-	"net"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +11,7 @@ import (
 
 func TestAcceptedSocketHoldsLittleUnsent(t *testing.T) {
 	server, _ := serve(t, "mqtt", bind(t)).connect()
-	raw, err := server.(*net.TCPConn).SyscallConn()
+	raw, err := server.(syscall.Conn).SyscallConn()
 	must(t, err)
 	must(t, raw.Control(func(fd uintptr) {
 		if got, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT); err != nil || got != unsentBytes {

@@ -32,8 +32,7 @@ func WebSocket(inner net.Listener, origins weborigin.Policy, logger *slog.Logger
 		upgrader: websocket.Upgrader{
 			Subprotocols: []string{"mqtt", "mqttv3.1"},
 			CheckOrigin:  func(*http.Request) bool { return true }, // ServeHTTP has checked it.
-			// A usual write fits in one piece, and an idle connection holds no buffer.
-			WriteBufferSize: 2 * limits.WriteBytes,
+			// The library only makes the handshake. With a pool it allocates no buffer for its own writes.
 			WriteBufferPool: new(sync.Pool),
 		},
 		upgraded: make(chan net.Conn),
@@ -89,7 +88,7 @@ func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	recorder := &hijackRecorder{ResponseWriter: w}
-	ws, err := l.upgrader.Upgrade(recorder, r, nil)
+	_, err := l.upgrader.Upgrade(recorder, r, nil)
 	if recorder.socket != nil {
 		defer l.serving.Done()
 	}
@@ -97,7 +96,7 @@ func (l *wsListener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		l.logger.Debug("a WebSocket handshake failed", "from", r.RemoteAddr, "error", err)
 		return
 	}
-	c := newWSConn(recorder.socket, ws)
+	c := newWSConn(recorder.socket)
 	select {
 	case l.upgraded <- c:
 	case <-l.closed:

@@ -79,3 +79,28 @@ func TestSubprotocol(t *testing.T) {
 		must(t, errors.Join(response.Body.Close(), client.Close()))
 	}
 }
+
+func TestPingDoesNotStopReadingWhileAWriteIsStuck(t *testing.T) {
+	server, client := connectWebSocket(t)
+	write := beginStuckWrite(t, server, client)
+	for range 3 {
+		must(t, client.Frames.WriteMessage(websocket.PingMessage, nil))
+		send(t, client, "heard")
+		expect(t, server, "heard")
+	}
+	must(t, server.Close())
+	_ = write()
+}
+
+func TestBadFrameIsAnsweredWithAProtocolError(t *testing.T) {
+	server, client := connectWebSocket(t)
+	send(t, client.Conn, maskedFrame(finalBit|websocket.BinaryMessage, "good")+maskedFrame(finalBit, "continues nothing"))
+	expect(t, server, "good")
+	if _, ok := errors.AsType[*frameError](readByte(server)); !ok {
+		t.Fatal("the frame was not refused")
+	}
+	must(t, server.Close())
+	if err := readByte(client); !websocket.IsCloseError(err, websocket.CloseProtocolError) {
+		t.Errorf("the client got %v", err)
+	}
+}

@@ -2,9 +2,7 @@ package listen
 
 import (
 	"errors"
-	"io"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,110 +12,101 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-const (
-	// pumpBytes is how much of a message is held at once, however long it is.
-	pumpBytes = 4 * limits.KiB
-	// pongWait is how long a pong may wait behind a blocked write. Reading stands still meanwhile.
-	pongWait = time.Second
-)
+// frameBytes is the most that one frame to the client holds. A usual write fits in one.
+const frameBytes = 2 * limits.WriteBytes
 
-var errTextFrame = errors.New("the client sent a WebSocket text frame, and MQTT needs binary frames")
+var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// wsConn is a WebSocket as a stream of bytes. A read that times out would break the WebSocket. So a goroutine pumps it
-// into a pipe without a deadline, and the read deadline is set on the pipe.
+// wsConn is a WebSocket as a stream of bytes. It does not read through gorilla/websocket, whose
+// connection holds a buffer, and is broken by a read that times out or may not wait.
 type wsConn struct {
 	net.Conn
-	ws *websocket.Conn
+	frames frameDecoder
+	// closeCode is what the close frame will say, if the client has made a mistake.
+	closeCode atomic.Int32
 
-	pipe    net.Conn
-	pumping sync.WaitGroup
-	// pumpErr is why the pump has stopped. It is set before the pipe is closed.
-	pumpErr error
-	sawText atomic.Bool
+	// pong is the data of the latest ping that has no answer yet. A goroutine sends it, so that reading never waits for a write.
+	pong    atomic.Pointer[[]byte]
+	ponging sync.WaitGroup
 
-	// writing is held during a write, since the library panics at concurrent ones.
-	writing sync.Mutex
+	// writing is held during a write. After writeErr nothing is written, since a frame may be incomplete.
+	writing  sync.Mutex
+	writeErr error
 }
 
-func newWSConn(socket net.Conn, ws *websocket.Conn) *wsConn {
-	_ = socket.SetDeadline(time.Time{}) // If this fails, so will the pump.
-	out, in := net.Pipe()
-	c := &wsConn{Conn: socket, ws: ws, pipe: out}
-	// A close frame is answered by CloseWrite, so that the answers to earlier packets go first.
-	ws.SetCloseHandler(func(int, string) error { return nil })
-	ws.SetPingHandler(func(data string) error {
-		_ = ws.WriteControl(websocket.PongMessage, []byte(data), time.Now().Add(pongWait)) // A lost pong does not stop reading.
-		return nil
-	})
-	c.pumping.Go(func() {
-		defer in.Close()
-		c.pumpErr = c.pump(in)
-	})
-	return c
+func newWSConn(socket net.Conn) *wsConn {
+	_ = socket.SetDeadline(time.Time{}) // If this fails, so will the first read.
+	return &wsConn{Conn: socket}
 }
 
-// pump copies the messages into the pipe. It ignores where they end, since packets need not end there [MQTT-6.0.0-2].
-func (c *wsConn) pump(pipe io.Writer) error {
-	buffer := make([]byte, pumpBytes)
-	for {
-		kind, message, err := c.ws.NextReader()
-		if err == nil && kind != websocket.BinaryMessage { // [MQTT-6.0.0-1]
-			c.sawText.Store(true)
-			return errTextFrame
+// Read ignores where messages end, since packets need not end there [MQTT-6.0.0-2]. A close
+// frame gives io.EOF. It is answered by CloseWrite, so that the answers to earlier packets go first.
+func (c *wsConn) Read(p []byte) (n int, err error) {
+	for n == 0 && err == nil && len(p) > 0 {
+		if c.frames.err != nil {
+			return 0, c.frames.err
 		}
-		if err == nil {
-			_, err = io.CopyBuffer(pipe, message, buffer)
+		n, err = c.Conn.Read(p)
+		n = c.frames.decode(p[:n], c.answerPing)
+		if mistake, ok := errors.AsType[*frameError](c.frames.err); ok {
+			c.closeCode.Store(int32(mistake.closeCode))
 		}
-		if _, left := errors.AsType[*websocket.CloseError](err); left {
-			return io.EOF
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-func (c *wsConn) Read(p []byte) (int, error) {
-	n, err := c.pipe.Read(p)
-	if errors.Is(err, io.EOF) {
-		err = c.pumpErr
 	}
 	return n, err
 }
 
-func (c *wsConn) Write(p []byte) (int, error) {
+func (c *wsConn) answerPing(data []byte) {
+	if c.pong.Swap(&data) == nil {
+		c.ponging.Go(func() { _, _ = c.Write(nil) }) // A lost pong does not stop reading.
+	}
+}
+
+func (c *wsConn) Write(p []byte) (written int, _ error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	err := c.ws.WriteMessage(websocket.BinaryMessage, p)
-	// The library keeps only the text of a timeout.
-	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
-		return 0, os.ErrDeadlineExceeded
-	} else if err != nil {
-		return 0, err
+	if pong := c.pong.Swap(nil); pong != nil {
+		c.writeFrame(websocket.PongMessage, *pong)
 	}
-	return len(p), nil
+	for written < len(p) && c.writeErr == nil {
+		payload := p[written:min(written+frameBytes, len(p))]
+		if c.writeFrame(websocket.BinaryMessage, payload); c.writeErr == nil {
+			written += len(payload)
+		}
+	}
+	return written, c.writeErr
+}
+
+// writeFrame needs the lock, and leaves its result in writeErr.
+func (c *wsConn) writeFrame(opcode byte, payload []byte) {
+	if c.writeErr != nil {
+		return
+	}
+	buffer := frameBuffers.Get().(*[]byte)
+	defer frameBuffers.Put(buffer)
+	*buffer = appendFrame((*buffer)[:0], opcode, payload)
+	_, c.writeErr = c.Conn.Write(*buffer)
 }
 
 func (c *wsConn) NetConn() net.Conn { return c.Conn }
 
 func (c *wsConn) CloseWrite() error {
-	reason := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	if c.sawText.Load() {
-		reason = websocket.FormatCloseMessage(websocket.CloseUnsupportedData, "MQTT needs binary frames")
+	code, text := int(c.closeCode.Load()), ""
+	switch code {
+	case 0:
+		code = websocket.CloseNormalClosure
+	case websocket.CloseUnsupportedData:
+		text = "MQTT needs binary frames"
 	}
-	return c.ws.WriteControl(websocket.CloseMessage, reason, time.Time{})
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.writeFrame(websocket.CloseMessage, websocket.FormatCloseMessage(code, text)); c.writeErr != nil {
+		return c.writeErr
+	}
+	c.writeErr = websocket.ErrCloseSent
+	return nil
 }
 
 func (c *wsConn) Close() error {
-	defer c.pumping.Wait()
-	_ = c.pipe.Close() // Closing a pipe cannot fail.
+	defer c.ponging.Wait()
 	return closeAfter(c.Conn, c.CloseWrite)
-}
-
-func (c *wsConn) SetDeadline(t time.Time) error {
-	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
-}
-
-func (c *wsConn) SetReadDeadline(t time.Time) error {
-	_ = c.pipe.SetReadDeadline(t) // It fails only on a closed pipe, where no read waits.
-	return nil
 }

@@ -79,16 +79,19 @@ type Conn struct {
 	Node *Node
 	// Ctx ends when the connection is to end. If its cause is a packets.Code, the client is sent that code.
 	Ctx context.Context
-	// Unhurried ends when the disconnect may no longer wait for its turn in the log: when the broker has a
-	// reason of its own to end the connection, such as a takeover, even after the client has left.
+	// Unhurried ends when the disconnect may no longer wait for its turn in the log: when the broker has a reason of
+	// its own to end the connection, such as a takeover, even after the client has left. BeginDisconnect sets it.
 	Unhurried context.Context
 	cancel    context.CancelCauseFunc
-	hurry     context.CancelFunc
+	hurry     atomic.Pointer[context.CancelFunc]
+	onEnd     func()
 	// Writes is the connection's account with the origin log. Only that log may read or change it.
 	Writes fair.Account
 	// socket only supplies the address for log lines.
-	socket net.Conn
-	warned atomic.Bool
+	socket                 net.Conn
+	warned, ended, hurried atomic.Bool
+	// WroteWillTopic is set once the client has published to its will's topic on the present island.
+	WroteWillTopic atomic.Bool
 
 	// The connect sets the rest, before the reader and the writer start.
 	Client string
@@ -99,24 +102,36 @@ type Conn struct {
 	Options   options.Connect
 	Will      *entry.Publish // nil if the client has none
 	WillDelay entry.Expiry
-
-	// WroteWillTopic is set once the client has published to its will's topic on the present island.
-	WroteWillTopic atomic.Bool
 }
 
-// NewConn returns a connection that ends with ctx at the latest. Call End(nil) when done, to free its contexts.
-func NewConn(ctx context.Context, node *Node, socket net.Conn) *Conn {
-	c := &Conn{Node: node, socket: socket}
-	c.Ctx, c.cancel = context.WithCancelCause(ctx)
-	c.Unhurried, c.hurry = context.WithCancel(ctx)
+// NewConn returns a connection whose first End calls onEnd, which must not block.
+func NewConn(node *Node, socket net.Conn, onEnd func()) *Conn {
+	c := &Conn{Node: node, socket: socket, onEnd: onEnd}
+	c.Ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }
 
 // End asks all parts of the connection to end. It never blocks, and only the first cause counts.
 func (c *Conn) End(cause error) {
 	c.cancel(cause)
-	if code, ok := errors.AsType[packets.Code](cause); cause == nil || ok && code.Code != packets.ErrKeepAliveTimeout.Code {
-		c.hurry()
+	if code, ok := errors.AsType[packets.Code](cause); ok && code.Code != packets.ErrKeepAliveTimeout.Code {
+		c.hurried.Store(true)
+		if hurry := c.hurry.Load(); hurry != nil {
+			(*hurry)()
+		}
+	}
+	if !c.ended.Swap(true) {
+		c.onEnd()
+	}
+}
+
+// BeginDisconnect sets Unhurried, for which a connection has no use until then.
+func (c *Conn) BeginDisconnect() {
+	unhurried, hurry := context.WithCancel(context.Background())
+	c.Unhurried = unhurried
+	c.hurry.Store(&hurry)
+	if c.hurried.Load() {
+		hurry()
 	}
 }
 

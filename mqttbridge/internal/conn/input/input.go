@@ -17,6 +17,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
+	"github.com/braidmq/braidmq/mqttbridge/internal/poll"
 )
 
 const (
@@ -43,8 +44,13 @@ type Input struct {
 
 	conn   *env.Conn
 	socket net.Conn
-	mu     sync.Mutex
-	// deadline limits all reads together, and idle each read. Zero means no limit.
+	// polled is the layer of socket that can report input, or nil if there is none.
+	polled poll.Socket
+	// heard is set if the next read begins a new idle period. One that follows a read without bytes does not.
+	heard bool
+
+	mu sync.Mutex
+	// deadline limits all reads together, and idle each wait for bytes. Zero means no limit.
 	deadline time.Time
 	idle     time.Duration
 	// closeAt is when an ending connection is cut off. It is zero until BeginClose.
@@ -54,6 +60,7 @@ type Input struct {
 // New returns an Input that is ready for the CONNECT. connects is the memory for a large one.
 func New(conn *env.Conn, socket net.Conn, maxPacketSize int, connects *budget.Budget) *Input {
 	in := &Input{Budget: connects, BudgetTimeout: connectTimeout, conn: conn, socket: socket}
+	in.polled, _ = accept.FindLayer[poll.Socket](socket)
 	in.Decoder = codec.NewReader(in, maxPacketSize)
 	in.Decoder.ReadLarge = in.readLarge
 	in.SetDeadline(time.Now().Add(connectTimeout), 0)
@@ -66,6 +73,27 @@ func (in *Input) Next() (*codec.Packet, error) {
 	return in.Decoder.Read()
 }
 
+// TrySleep reports false if Next must be called, because a packet has begun to arrive, a read has failed, or the socket
+// cannot report input. Otherwise the Input holds no buffer, and must not be used until resume is raised.
+func (in *Input) TrySleep(resume poll.Waiter) bool {
+	if in.polled == nil || in.Decoder.Buffered() > 0 {
+		return false
+	}
+	in.ReleasePacket()
+	for {
+		in.polled.SetReadsWait(false)
+		err := in.Decoder.Fill()
+		in.polled.SetReadsWait(true)
+		if err == nil || !errors.Is(err, poll.ErrWouldBlock) {
+			return false
+		}
+		in.Decoder.Release()
+		if in.polled.NotifyReadable(resume) {
+			return true
+		}
+	}
+}
+
 // ReleasePacket gives back the memory of the last packet. It must follow the last Next, even one that has failed.
 func (in *Input) ReleasePacket() {
 	in.Hold.Release()
@@ -74,14 +102,19 @@ func (in *Input) ReleasePacket() {
 
 // Read supplies the Decoder with bytes.
 func (in *Input) Read(p []byte) (int, error) {
-	in.mu.Lock()
-	if in.idle > 0 {
-		in.setDeadline(in.deadline, in.idle)
+	if in.heard {
+		in.mu.Lock()
+		if in.idle > 0 {
+			in.setDeadline(in.deadline, in.idle)
+		}
+		in.mu.Unlock()
 	}
-	in.mu.Unlock()
 	n, err := in.socket.Read(p)
-	in.Received += uint64(n)
-	in.conn.Node.Meters.In.Bytes.Add(n)
+	in.heard = n > 0
+	if in.heard {
+		in.Received += uint64(n)
+		in.conn.Node.Meters.In.Bytes.Add(n)
+	}
 	return n, err
 }
 
@@ -134,20 +167,23 @@ func (in *Input) HasGivenUp() bool {
 	return closed && !pipelined
 }
 
-// SetDeadline sets the limits on further reads. It does nothing after BeginClose.
+// SetDeadline sets the limits on further reads. It does nothing after BeginClose. Only the reading goroutine calls it.
 func (in *Input) SetDeadline(deadline time.Time, idle time.Duration) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closeAt.IsZero() {
 		in.setDeadline(deadline, idle)
 	}
+	in.heard = true
 }
 
 // setDeadline needs the lock.
 func (in *Input) setDeadline(deadline time.Time, idle time.Duration) {
 	in.deadline, in.idle = deadline, idle
-	if idleAt := time.Now().Add(idle); idle > 0 && (deadline.IsZero() || idleAt.Before(deadline)) {
-		deadline = idleAt
+	if idle > 0 {
+		if idleAt := time.Now().Add(idle); deadline.IsZero() || idleAt.Before(deadline) {
+			deadline = idleAt
+		}
 	}
 	_ = in.socket.SetReadDeadline(deadline) // If this fails, so does the next read.
 }

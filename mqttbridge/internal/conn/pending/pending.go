@@ -25,14 +25,15 @@ const capacity = limits.Unanswered + limits.Window
 // Queue is filled by the reader and by the origin log's callbacks, and emptied by the writer.
 type Queue struct {
 	wakeup *worker.Wakeup
-	freed  wake.Signal
 	waits  *meter.Counter
 	// defersAcks withholds the acknowledgements that follow a SUBSCRIBE or UNSUBSCRIBE until that is answered.
 	// Otherwise a client that acknowledges while it waits would get its whole backlog ahead of its SUBACK.
 	defersAcks bool
 
-	mu    sync.Mutex
-	ready Batch
+	mu sync.Mutex
+	// ready is nil while it would be empty, and freed until the reader first has to wait.
+	ready *Batch
+	freed wake.Signal
 	// requests await their events. A connection's entries are applied in order, so the next event answers the first.
 	requests []Request
 	// reserved counts the client's packets that the writer has not finished with.
@@ -48,9 +49,22 @@ type Batch struct {
 	Pings         int
 }
 
+// batches lets an idle connection hold no Batch.
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+// batch returns the work that is ready, to add to it. It needs the lock.
+func (q *Queue) batch() *Batch {
+	if q.ready == nil {
+		q.ready = batches.Get().(*Batch)
+	}
+	return q.ready
+}
+
+func (b *Batch) addAcks(acks ...session.Ack) { b.Acks = append(b.Acks, acks...) }
+
 // New returns an empty Queue. waits counts the times that it is full.
 func New(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) *Queue {
-	return &Queue{wakeup: wakeup, freed: wake.NewSignal(), waits: waits, defersAcks: defersAcks}
+	return &Queue{wakeup: wakeup, waits: waits, defersAcks: defersAcks}
 }
 
 // Reserve takes n slots for a packet that needs an answer, such as one for each filter of a SUBSCRIBE. It waits while
@@ -65,6 +79,9 @@ func (q *Queue) Reserve(ctx context.Context, n int, hold *budget.Hold) error {
 func (q *Queue) reserve(ctx context.Context, n int, hold *budget.Hold) error {
 	if q.reserved+n > capacity {
 		q.waits.Add(1)
+		if q.freed == nil {
+			q.freed = wake.NewSignal()
+		}
 		hold.StartClock() // This wait is for the client to read, so a client that does not may lose the memory.
 		defer hold.StopClock()
 	}
@@ -111,7 +128,7 @@ func (q *Queue) AddAck(ctx context.Context, ack session.Ack, hold *budget.Hold, 
 		r := &q.requests[len(q.requests)-1]
 		r.deferred = append(r.deferred, ack)
 	default:
-		q.ready.Acks = append(q.ready.Acks, ack)
+		q.batch().addAcks(ack)
 	}
 	q.mu.Unlock()
 	if !anotherFollows {
@@ -121,7 +138,7 @@ func (q *Queue) AddAck(ctx context.Context, ack session.Ack, hold *budget.Hold, 
 }
 
 // AddPing asks for a PINGRESP.
-func (q *Queue) AddPing() { q.update(func() { q.ready.Pings++ }) }
+func (q *Queue) AddPing() { q.update(func() { q.batch().Pings++ }) }
 
 func (q *Queue) update(change func()) {
 	q.mu.Lock()
@@ -134,8 +151,12 @@ func (q *Queue) update(change func()) {
 func (q *Queue) Take(previous Batch) Batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	batch := q.ready
-	q.ready = Batch{Answers: previous.Answers[:0], Acks: previous.Acks[:0]}
+	batch := Batch{Answers: previous.Answers[:0], Acks: previous.Acks[:0]}
+	if q.ready != nil {
+		batch, *q.ready = *q.ready, batch
+		batches.Put(q.ready)
+		q.ready = nil
+	}
 	return batch
 }
 
@@ -159,7 +180,8 @@ func (q *Queue) AnswerLater(answer session.Ack) func() {
 	return func() {
 		q.update(func() {
 			order.answered++
-			q.ready.Answers = order.appendDue(append(q.ready.Answers, answer))
+			ready := q.batch()
+			ready.Answers = order.appendDue(append(ready.Answers, answer))
 		})
 	}
 }
@@ -169,7 +191,8 @@ func (q *Queue) AnswerDenied(answer session.Ack) {
 	order := q.orderOf(answer)
 	q.update(func() {
 		order.denied = append(order.denied, deniedAnswer{answer, order.appended.Load()})
-		q.ready.Answers = order.appendDue(q.ready.Answers)
+		ready := q.batch()
+		ready.Answers = order.appendDue(ready.Answers)
 	})
 }
 
@@ -238,8 +261,11 @@ func (q *Queue) TakeRequest() Request {
 	defer q.mu.Unlock()
 	r := q.requests[0]
 	q.requests[0], q.requests = Request{}, q.requests[1:]
+	if len(q.requests) == 0 {
+		q.requests = nil
+	}
 	if len(r.deferred) > 0 {
-		q.ready.Acks = append(q.ready.Acks, r.deferred...)
+		q.batch().addAcks(r.deferred...)
 		q.wakeup.Raise()
 	}
 	return r
@@ -251,6 +277,7 @@ func (q *Queue) StopDeferring() {
 	defer q.mu.Unlock()
 	for i := range q.requests {
 		r := &q.requests[i]
-		q.ready.Acks, r.deferred = append(q.ready.Acks, r.deferred...), nil
+		q.batch().addAcks(r.deferred...)
+		r.deferred = nil
 	}
 }

@@ -36,7 +36,7 @@ func (r *Reader) publish(p *entry.Publish, id ident.PacketID) error {
 	if !r.conn.Rights.MayWrite(p.Topic) {
 		return r.deny(p, id)
 	}
-	if r.conn.Options.Producer != "" {
+	if r.numbering != nil {
 		if err := r.number(p); err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (r *Reader) number(p *entry.Publish) error {
 		}
 		r.numbering.Number = ident.Number(n)
 	}
-	p.Numbering, p.AwaitsQuorum = &r.numbering, true
+	p.Numbering, p.AwaitsQuorum = r.numbering, true
 	return nil
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
+	"github.com/braidmq/braidmq/mqttbridge/internal/poll"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
 
@@ -32,7 +33,7 @@ type Writer interface {
 	ReserveReplay() bool
 }
 
-// Reader is used by one goroutine. An idle connection keeps that goroutine's stack, so large frames here cost memory.
+// Reader is used by one goroutine at a time.
 type Reader struct {
 	// Disconnect is how the connection is to end, as far as the client has said.
 	Disconnect entry.Disconnect
@@ -51,8 +52,8 @@ type Reader struct {
 	// skipped is set once a publish was left for the client to send again. No later publish may overtake it.
 	skipped    bool
 	unreleased unreleasedIDs
-	// numbering is that of a producer's latest publish.
-	numbering entry.Numbering
+	// numbering is that of a producer's latest publish, and nil for any other client.
+	numbering *entry.Numbering
 
 	subscriptions              subscriptionSet
 	subscribes, refusedReplays int
@@ -66,7 +67,10 @@ type Reader struct {
 func New(conn *env.Conn, in *input.Input, queue *pending.Queue, bound *throttle.Subscriptions, connect *codec.Packet, expiry entry.Expiry) *Reader {
 	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, throttle: bound, connectedAt: time.Now()}
 	r.isBridge, r.isV5 = connect.Bridge, codec.Version(connect.ProtocolVersion) == codec.V5
-	r.Disconnect.Expiry, r.numbering.Producer, r.subscriptions.meters = expiry, conn.Options.Producer, &r.node.Meters
+	r.Disconnect.Expiry, r.subscriptions.meters = expiry, &r.node.Meters
+	if name := conn.Options.Producer; name != "" {
+		r.numbering = &entry.Numbering{Producer: name}
+	}
 	if n := r.node.Limits.PublishRate; n > 0 {
 		r.rate = rate.NewLimiter(rate.Limit(n), n)
 	}
@@ -90,33 +94,42 @@ func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
 
 // Run handles packets until the client leaves or breaks a rule, and returns the cause. An ending connection takes
 // only packets that need no answer, since the client sends the others again. For that, Run needs no Start.
-func (r *Reader) Run() error {
-	defer r.input.ReleasePacket()
-	defer r.subscriptions.stopMetering()
+//
+// If resume is not nil, Run may instead return nil when it has handled all input. resume is then raised
+// once there is more, perhaps even before Run has returned, and must have Run called again.
+func (r *Reader) Run(resume poll.Waiter) error {
 	var count env.TrafficCount
-	defer count.MoveTo(&r.node.Meters.In)
-	for {
-		offset := r.input.Received - uint64(r.input.Decoder.Buffered())
-		pk, err := r.input.Next()
-		if err != nil {
-			return env.ReadFailure(err)
-		}
-		count.Packets++
-		if pk.FixedHeader.Type == packets.Publish {
-			count.AddMessage(len(pk.Message.Payload))
-		}
-		if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
+	for resume == nil || !r.input.TrySleep(resume) {
+		if err := r.handleNext(&count); err != nil {
 			count.MoveTo(&r.node.Meters.In)
-		}
-		if r.lost > 0 && offset >= r.pipelinedBytes {
-			if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {
-				r.lost = 0
-			}
-		}
-		if err := r.handle(pk); err != nil {
+			r.subscriptions.stopMetering()
+			r.input.ReleasePacket()
 			return err
 		}
 	}
+	return nil
+}
+
+// handleNext reads and handles one packet. It leaves count empty if no input is buffered.
+func (r *Reader) handleNext(count *env.TrafficCount) error {
+	offset := r.input.Received - uint64(r.input.Decoder.Buffered())
+	pk, err := r.input.Next()
+	if err != nil {
+		return env.ReadFailure(err)
+	}
+	count.Packets++
+	if pk.FixedHeader.Type == packets.Publish {
+		count.AddMessage(len(pk.Message.Payload))
+	}
+	if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
+		count.MoveTo(&r.node.Meters.In)
+	}
+	if r.lost > 0 && offset >= r.pipelinedBytes {
+		if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {
+			r.lost = 0
+		}
+	}
+	return r.handle(pk)
 }
 
 // handle returns an error only if nothing more may be read. After any other failure it ends the

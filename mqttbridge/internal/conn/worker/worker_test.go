@@ -10,7 +10,7 @@ import (
 
 func TestWakeupRunsOneWriterAtATimeAndMissesNoNews(t *testing.T) {
 	const raisers, raises = 4, 5000
-	pool := NewPool()
+	pool := new(Pool)
 	wakeup := &Wakeup{Signal: wake.NewSignal(), Pool: pool}
 	var news, seen, writers atomic.Int32
 	wakeup.Job = func() {

@@ -1,0 +1,145 @@
+package poll
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// conn is a net.Conn and a Socket. The kernel reports each change of it once, so conn remembers whether it is ready.
+// wait_linux.go has that state's changes.
+type conn struct {
+	poller *poller
+	remote netip.AddrPort
+	// using is held for reading during each system call, so that Close cannot free fd for another file meanwhile.
+	using sync.RWMutex
+	fd    int32
+	// readsFail is set while reads may not wait. Only the reader uses it.
+	readsFail bool
+
+	mu      sync.Mutex
+	closed  bool
+	in, out direction
+	// timer is nil, or fires at timerAt. That is no later than the deadline of any direction that has a waiter.
+	timer   *time.Timer
+	timerAt instant
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	c.in.calls.Lock()
+	defer c.in.calls.Unlock()
+	for {
+		if err := c.begin(&c.in); err != nil {
+			return 0, err
+		}
+		n, errno := receive(c.fd, p)
+		c.using.RUnlock()
+		switch {
+		case errno == unix.EAGAIN && c.readsFail:
+			return 0, ErrWouldBlock
+		case errno == unix.EAGAIN:
+			c.await(&c.in)
+			continue
+		}
+		c.afterRead(n == len(p) || n <= 0)
+		switch {
+		case errno == unix.EINTR:
+		case errno != 0:
+			return 0, os.NewSyscallError("read", errno)
+		case n == 0:
+			return 0, io.EOF
+		default:
+			return n, nil
+		}
+	}
+}
+
+func (c *conn) Write(p []byte) (written int, _ error) {
+	c.out.calls.Lock()
+	defer c.out.calls.Unlock()
+	for written < len(p) {
+		if err := c.begin(&c.out); err != nil {
+			return written, err
+		}
+		n, errno := send(c.fd, p[written:])
+		c.using.RUnlock()
+		switch errno {
+		case 0:
+			written += n
+		case unix.EAGAIN:
+			c.await(&c.out)
+		case unix.EINTR:
+		default:
+			return written, os.NewSyscallError("write", errno)
+		}
+	}
+	return written, nil
+}
+
+func (c *conn) SetReadsWait(wait bool)       { c.readsFail = !wait }
+func (c *conn) NotifyReadable(w Waiter) bool { return c.notify(&c.in, w) }
+
+func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadline(&c.in, t) }
+func (c *conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.out, t) }
+
+func (c *conn) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.remote) }
+
+// LocalAddr asks the kernel, because few callers need it. A closed socket has an empty address.
+func (c *conn) LocalAddr() net.Addr {
+	var local syscall.Sockaddr
+	_ = c.control(func(fd uintptr) { local, _ = syscall.Getsockname(int(fd)) })
+	return net.TCPAddrFromAddrPort(addrPort(local))
+}
+
+func (c *conn) CloseWrite() error {
+	var failure error
+	err := c.control(func(fd uintptr) { failure = unix.Shutdown(int(fd), unix.SHUT_WR) })
+	return errors.Join(err, os.NewSyscallError("shutdown", failure))
+}
+
+func (c *conn) Close() error {
+	c.using.Lock()
+	c.mu.Lock()
+	wasClosed := c.closed
+	c.closed = true
+	c.using.Unlock()
+	c.stopTimer()
+	c.raiseAndUnlock()
+	if wasClosed {
+		return net.ErrClosed
+	}
+	return c.poller.remove(c.fd)
+}
+
+func (c *conn) control(use func(fd uintptr)) error {
+	c.using.RLock()
+	defer c.using.RUnlock()
+	if c.closed { // Close sets it under both locks.
+		return net.ErrClosed
+	}
+	use(uintptr(c.fd))
+	return nil
+}
+
+// SyscallConn returns a RawConn that supports only Control.
+func (c *conn) SyscallConn() (syscall.RawConn, error) { return rawConn{c}, nil }
+
+type rawConn struct{ conn *conn }
+
+func (r rawConn) Control(use func(fd uintptr)) error { return r.conn.control(use) }
+func (rawConn) Read(func(uintptr) bool) error        { return errors.ErrUnsupported }
+func (rawConn) Write(func(uintptr) bool) error       { return errors.ErrUnsupported }
