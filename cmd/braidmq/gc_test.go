@@ -1,25 +1,63 @@
 package main
 
 import (
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
-func TestOnlyALargeHeapWithFewPointersIsCollectedSooner(t *testing.T) {
+func TestSmallHeapIsCollectedLaterAndOneWithFewPointersSooner(t *testing.T) {
 	for name, c := range map[string]struct {
-		live, scanned uint64
-		want          int
+		heap heapSizes
+		want int
 	}{
-		"before the first collection": {0, 0, 100},
-		"a small heap":                {90 * limits.MiB, limits.MiB, 100},
-		"many connections":            {limits.GiB, 300 * limits.MiB, 100},
-		"large messages":              {300 * limits.MiB, 5 * limits.MiB, 35},
-		"both":                        {limits.GiB, 100 * limits.MiB, 40},
-		"only payloads":               {100 * limits.GiB, 0, 5},
+		"before the first collection": {heapSizes{}, 850},
+		"a small heap":                {heapSizes{live: 10 * limits.MiB, scanned: limits.MiB}, 350},
+		"a small heap, large stacks":  {heapSizes{live: 10 * limits.MiB, stacks: 60 * limits.MiB, scanned: 61 * limits.MiB}, 100},
+		"a middling heap":             {heapSizes{live: 90 * limits.MiB, scanned: limits.MiB}, 100},
+		"many connections":            {heapSizes{live: limits.GiB, scanned: 300 * limits.MiB}, 100},
+		"large messages":              {heapSizes{live: 300 * limits.MiB, scanned: 5 * limits.MiB}, 35},
+		"both":                        {heapSizes{live: limits.GiB, scanned: 100 * limits.MiB}, 40},
+		"only payloads":               {heapSizes{live: 100 * limits.GiB}, 5},
 	} {
-		if got := gcPercent(c.live, c.scanned); got != c.want {
+		if got := c.heap.gcPercent(); got != c.want {
 			t.Errorf("%s: GOGC is %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestMemoryIsReleasedOnlyWhenQuietAndWorthIt(t *testing.T) {
+	const KiB, MiB = limits.KiB, limits.MiB
+	// lasting returns what is allocated in each of so many ticks.
+	lasting := func(ticks int, bytes uint64) []uint64 { return slices.Repeat([]uint64{bytes}, ticks) }
+	burst := slices.Concat(lasting(1, 50*MiB), lasting(9, 0))
+	for name, c := range map[string]struct {
+		live      uint64
+		allocated []uint64
+		takes     time.Duration
+		want      []int // the ticks with a release
+	}{
+		"steady load":                     {10 * MiB, lasting(100, MiB), 0, nil},
+		"one burst":                       {10 * MiB, slices.Concat(burst, lasting(100, 0)), 0, []int{4}},
+		"a burst, and then a trickle":     {10 * MiB, slices.Concat(burst[:1], lasting(60, 64*KiB)), 0, []int{4, 56}},
+		"the keepalives of a large fleet": {limits.GiB, slices.Concat(lasting(1, limits.GiB), lasting(60, MiB)), 0, []int{4}},
+		"a small burst on a large heap":   {limits.GiB, burst, 0, nil},
+		"a burst each second":             {10 * MiB, slices.Repeat(burst, 7), 25 * time.Millisecond, []int{4, 34, 64}},
+	} {
+		var timer releaseTimer
+		var got []int
+		heap := heapSizes{live: c.live}
+		for tick, bytes := range c.allocated {
+			heap.allocated += bytes
+			if now := time.Unix(0, 0).Add(time.Duration(tick) * gcTuneInterval); timer.isDue(heap, now) {
+				timer.done(now, now.Add(c.takes))
+				got = append(got, tick)
+			}
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: released at ticks %v, want %v", name, got, c.want)
 		}
 	}
 }
