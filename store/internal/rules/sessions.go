@@ -46,7 +46,9 @@ func (m *Machine) saveSession(s *session) {
 	}
 	due, _ := s.Due()
 	m.moveTimer(schema.Timer{Due: s.storedDue, Kind: schema.SessionTimer, Name: s.client}, due)
-	m.cacheFence(s.client, s.Session)
+	if _, cached := m.fences[s.client]; cached { // Only a publish adds one, so a client that just listens takes no memory.
+		m.cacheFence(s.client, s.Session)
+	}
 }
 
 func (m *Machine) updateSession(client string, update func(*session)) {
