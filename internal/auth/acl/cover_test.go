@@ -96,3 +96,30 @@ func TestMayReadAllDoesNotMultiplyTheLevelsThatRulesName(t *testing.T) {
 		t.Error("plant/# is denied")
 	}
 }
+
+func TestPatternsActAsTopicLinesWithTheNamesFilledIn(t *testing.T) {
+	names, name := universe(), rapid.SampledFrom([]string{"a", "s", "$s", "other", "a/a", "a/", "%c"})
+	filter := filters("+", "a", "", "$s", "%u", "%c", "$%u", "%%c", "%u%c", "%")
+	rule := rapid.Custom(func(t *rapid.T) string {
+		return rapid.SampledFrom([]string{"read ", "write ", "deny "}).Draw(t, "access") + filter.Draw(t, "filter")
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		client := acl.Client{User: name.Draw(t, "user"), ID: name.Draw(t, "id"), Authenticated: true}
+		var patterns, filled string
+		for _, r := range rapid.SliceOfN(rule, 1, 8).Draw(t, "rules") {
+			patterns += "pattern " + r + "\n"
+			if !strings.Contains(r, "%c") || !strings.Contains(client.ID, "/") || strings.HasPrefix(r, "deny") {
+				filled += "topic " + strings.NewReplacer("%u", client.User, "%c", client.ID).Replace(r) + "\n"
+			}
+		}
+		got, want := parse(t, patterns).For(client), parse(t, filled).For(acl.Client{})
+		for _, name := range names {
+			if may(got, name) != may(want, name) {
+				t.Fatalf("%s: got %q, want %q", name, may(got, name), may(want, name))
+			}
+		}
+		if wanted := filters("+", "a", "", "$s").Draw(t, "wanted"); got.MayReadAll(wanted) != want.MayReadAll(wanted) {
+			t.Fatalf("all of %s: got %t", wanted, got.MayReadAll(wanted))
+		}
+	})
+}

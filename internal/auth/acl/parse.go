@@ -36,8 +36,8 @@ type rule struct {
 type File struct {
 	// users holds each user's "topic" lines. Those of anonymous clients are under "".
 	users map[string]*topic.Index[access]
-	// patterns holds the "pattern" lines, which apply to every client.
-	patterns []rule
+	// patterns apply to every client.
+	patterns patterns
 }
 
 // Parse parses the text of an ACL file. Its error names the first bad line.
@@ -57,7 +57,7 @@ func Parse(text string) (*File, error) {
 			if r, err = parseRule(rest); err == nil && keyword == "topic" {
 				f.addRule(user, r)
 			} else if err == nil {
-				f.patterns = append(f.patterns, r)
+				f.patterns.add(r)
 			}
 		default:
 			err = errors.New("a line must start with user, topic or pattern")
@@ -95,11 +95,13 @@ func parseRule(text string) (rule, error) {
 }
 
 func (f *File) addRule(user string, r rule) {
-	if f.users[user] == nil {
-		f.users[user] = new(topic.Index[access])
+	own := f.users[user]
+	if own == nil {
+		own = new(topic.Index[access])
+		f.users[user] = own
 	}
-	before, _ := f.users[user].Get(r.filter)
-	f.users[user].Set(r.filter, before|r.access)
+	before, _ := own.Get(r.filter)
+	own.Set(r.filter, before|r.access)
 }
 
 // ReplayPrefix marks a rule about replays: a rule for ReplayPrefix plus a filter governs that filter's history.

@@ -8,9 +8,10 @@ import (
 
 // Rights are the rules that apply to one client. A nil *Rights allows everything.
 type Rights struct {
-	// own holds the user's "topic" lines, and is nil if there are none. patterns have their placeholders filled in.
+	// own holds the user's "topic" lines. It and patterns are nil if none applies.
 	own      *topic.Index[access]
-	patterns []rule
+	patterns *patterns
+	client   Client
 }
 
 // Client identifies a client to File.For.
@@ -26,25 +27,12 @@ func (f *File) For(c Client) *Rights {
 	if f == nil {
 		return nil
 	}
-	r := &Rights{own: f.users[c.User]}
-	if strings.ContainsAny(c.User+c.ID, "+#") { // As in Mosquitto, no pattern applies to a name that holds a wildcard.
-		return r
-	}
-	names := strings.NewReplacer("%u", c.User, "%c", c.ID)
-	for _, p := range f.patterns {
-		if p.accepts("%u", c.User, c.Authenticated) && p.accepts("%c", c.ID, false) {
-			r.patterns = append(r.patterns, rule{names.Replace(p.filter), p.access})
-		}
+	r := &Rights{own: f.users[c.User], client: c}
+	// As in Mosquitto, no pattern applies to a name that holds a wildcard.
+	if len(f.patterns.all) > 0 && !topic.HasWildcard(c.User) && !topic.HasWildcard(c.ID) {
+		r.patterns = &f.patterns
 	}
 	return r
-}
-
-// accepts reports whether a pattern applies when name fills in a placeholder. An empty name never does. A name that has
-// a slash and is not authenticated applies only to a deny, since a client could otherwise choose a name that reaches
-// into another client's topics.
-func (pattern rule) accepts(placeholder, name string, authenticated bool) bool {
-	return !strings.Contains(pattern.filter, placeholder) ||
-		name != "" && (authenticated || pattern.access&(deny|denyReplay) != 0 || !strings.Contains(name, "/"))
 }
 
 // MayRead reports whether the client may receive messages on a topic.
@@ -74,10 +62,8 @@ func (r *Rights) match(name string) (m matches) {
 	if r.own != nil {
 		r.own.Match(name, func(a access) { m.own |= a })
 	}
-	for _, p := range r.patterns {
-		if topic.Match(p.filter, name) {
-			m.patterns |= p.access
-		}
+	if r.patterns != nil {
+		m.patterns = r.patterns.match(name, &r.client)
 	}
 	return m
 }
@@ -108,10 +94,12 @@ func (r *Rights) MayStartReplay(filter string) bool {
 // the topic that has the one required rule's literal levels there, and unnamedLevel for the rest.
 func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool) bool {
 	candidates, deepest := []string{"#"}, 0
-	consider := func(filter string, a access) {
-		deepest = max(deepest, topic.Levels(filter))
-		if a&kind != 0 {
-			candidates = append(candidates, filter)
+	consider := func(rule string, a access) {
+		if mayOverlap(rule, filter) {
+			deepest = max(deepest, topic.Levels(rule))
+			if a&kind != 0 {
+				candidates = append(candidates, rule)
+			}
 		}
 	}
 	if r.own != nil {
@@ -120,8 +108,12 @@ func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool)
 			consider(own, a)
 		}
 	}
-	for _, p := range r.patterns {
-		consider(p.filter, p.access)
+	if r.patterns != nil {
+		for _, p := range r.patterns.all {
+			if filled, applies := p.appendFilled(nil, &r.client); applies {
+				consider(string(filled), p.access)
+			}
+		}
 	}
 	levels := strings.Split(filter, "/")
 	shortest, longest := len(levels), len(levels)
@@ -137,6 +129,19 @@ func (r *Rights) anyTopic(filter string, kind access, wanted func(matches) bool)
 		}
 	}
 	return false
+}
+
+// mayOverlap is false if two filters name different text at some level, so that no topic matches both.
+func mayOverlap(a, b string) bool {
+	for a != "" && b != "" {
+		var aLevel, bLevel string
+		aLevel, a, _ = strings.Cut(a, "/")
+		bLevel, b, _ = strings.Cut(b, "/")
+		if aLevel != bLevel && !topic.HasWildcard(aLevel) && !topic.HasWildcard(bLevel) {
+			return false
+		}
+	}
+	return true
 }
 
 // unnamedLevel is a topic level that no valid rule can contain, so only wildcards match it.
