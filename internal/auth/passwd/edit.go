@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -57,23 +60,36 @@ func Delete(text, name string) (string, error) {
 	return left, nil
 }
 
-// HashAll returns text with each plain-text password replaced by its hash.
-func HashAll(text string, scheme Scheme) (_ string, err error) {
-	text = rewrite(text, func(_, rest string) (string, bool) {
-		if rest == "" || isHashed(rest) {
-			return rest, true
-		}
-		var hash Hash
-		hash, err = NewHash(scheme, rest)
-		return hash.Encode(), true
-	})
-	return text, err
+// HashAll returns text with each plain-text password replaced by its hash. It uses all cores, within limits.HashingBytes.
+func HashAll(text string, scheme Scheme) (string, error) {
+	parameters, err := newParameters(scheme)
+	if err != nil {
+		return "", err
+	}
+	lines := slices.Collect(textfile.Split(text))
+	workers := min(runtime.GOMAXPROCS(0), int(maxMemory/max(parameters.memory, 1)))
+	var hashing sync.WaitGroup
+	for first := range workers {
+		hashing.Go(func() {
+			for i := first; i < len(lines); i += workers {
+				lines[i] = rewrite(lines[i], func(_, rest string) (string, bool) {
+					if rest == "" || isHashed(rest) {
+						return rest, true
+					}
+					return parameters.of(rest).Encode(), true
+				})
+			}
+		})
+	}
+	hashing.Wait()
+	return strings.Join(lines, ""), nil
 }
 
 // rewrite calls change for each user's line, with the name and the text after the colon. change returns the new text,
 // and whether to keep the line. Comments, blank lines and line ends stay as they are.
 func rewrite(text string, change func(name, rest string) (string, bool)) string {
 	var out strings.Builder
+	out.Grow(len(text))
 	for line := range textfile.Split(text) {
 		name, rest := splitLine(textfile.Trim(line))
 		changed, keep := rest, true

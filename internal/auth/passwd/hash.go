@@ -1,6 +1,7 @@
 package passwd
 
 import (
+	"bytes"
 	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha512"
@@ -53,18 +54,31 @@ type Hash struct {
 
 // NewHash hashes password under a new salt.
 func NewHash(scheme Scheme, password string) (Hash, error) {
-	var h Hash
+	h, err := newParameters(scheme)
+	if err != nil {
+		return h, err
+	}
+	return h.of(password), nil
+}
+
+// newParameters returns a Hash whose salt and sum only give the lengths that new ones have.
+func newParameters(scheme Scheme) (Hash, error) {
 	switch scheme {
 	case PBKDF2: // Mosquitto 2.0 accepts only a salt of 12 bytes.
-		h = Hash{scheme: scheme, rounds: newIterations, salt: make([]byte, 12), sum: make([]byte, sha512.Size)}
+		return Hash{scheme: scheme, rounds: newIterations, salt: make([]byte, 12), sum: make([]byte, sha512.Size)}, nil
 	case Argon2id:
-		h = Hash{scheme: scheme, rounds: 1, memory: newMemory, threads: 1, salt: make([]byte, 16), sum: make([]byte, 32)}
+		return Hash{scheme: scheme, rounds: 1, memory: newMemory, threads: 1, salt: make([]byte, 16), sum: make([]byte, 32)}, nil
 	default:
-		return h, fmt.Errorf("the hash must be %s or %s, not %q", PBKDF2, Argon2id, scheme)
+		return Hash{}, fmt.Errorf("the hash must be %s or %s, not %q", PBKDF2, Argon2id, scheme)
 	}
+}
+
+// of hashes password with h's parameters, under a new salt.
+func (h Hash) of(password string) Hash {
+	h.salt = make([]byte, len(h.salt))
 	_, _ = rand.Read(h.salt) // Read never fails.
 	h.sum = h.compute(password)
-	return h, nil
+	return h
 }
 
 func (h Hash) compute(password string) []byte {
@@ -140,4 +154,7 @@ func decodeBase64(text string) []byte {
 	return nil
 }
 
-func (h Hash) sameAs(other Hash) bool { return h.Encode() == other.Encode() }
+func (h Hash) sameAs(o Hash) bool {
+	return h.scheme == o.scheme && h.rounds == o.rounds && h.memory == o.memory && h.threads == o.threads &&
+		bytes.Equal(h.salt, o.salt) && bytes.Equal(h.sum, o.sum)
+}

@@ -107,9 +107,12 @@ func (f *File) HashChanged(old *File, name string) bool {
 
 // InheritCache copies old's cache of accepted passwords, for the users whose hashes have not changed.
 func (f *File) InheritCache(old *File) {
-	for name, u := range f.users {
-		if old.Has(name) && old.users[name].accepted.Load() != nil && u.hash.sameAs(old.users[name].hash) {
-			u.accepted.Store(old.users[name].accepted.Load())
+	if old == nil {
+		return
+	}
+	for name, before := range old.users {
+		if accepted := before.accepted.Load(); accepted != nil && f.Has(name) && before.hash.sameAs(f.users[name].hash) {
+			f.users[name].accepted.Store(accepted)
 		}
 	}
 }
