@@ -48,26 +48,37 @@ func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
 	return a, nil
 }
 
+// Chain is the certificates that a client has presented, its own first. It is not safe for concurrent use.
+type Chain struct {
+	Certificates []*x509.Certificate
+	// paths lead from the client's certificate to one of roots. They spare a reload with the same roots the signatures.
+	paths [][]*x509.Certificate
+	roots *x509.CertPool
+}
+
 // Verify checks a client's certificate chain, and returns when it expires. The TLS handshake must have proved that the
 // client holds the first certificate's key. If the only problem is a revocation list that is out of date, Verify
 // returns the expiry together with an ErrOutOfDate.
-func (a Authority) Verify(chain []*x509.Certificate, now time.Time) (expires time.Time, _ error) {
-	options := x509.VerifyOptions{
-		Roots: a.Roots, Intermediates: poolOf(chain[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-	paths, err := chain[0].Verify(options)
-	if err != nil {
-		return expires, fmt.Errorf("the client certificate is refused: %w", err)
+func (a Authority) Verify(chain *Chain, now time.Time) (expires time.Time, _ error) {
+	if !a.Roots.Equal(chain.roots) || !now.Before(Expiry(chain.paths)) {
+		options := x509.VerifyOptions{
+			Roots: a.Roots, Intermediates: poolOf(chain.Certificates[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		}
+		paths, err := chain.Certificates[0].Verify(options)
+		if err != nil {
+			return expires, fmt.Errorf("the client certificate is refused: %w", err)
+		}
+		chain.paths, chain.roots = paths, a.Roots
 	}
 	var outOfDate error
-	for _, path := range paths {
+	for _, path := range chain.paths {
 		if err := a.checkRevocation(a.withTrustedIssuers(path), now); errors.Is(err, ErrOutOfDate) {
 			outOfDate = err
 		} else if err != nil {
 			return expires, err
 		}
 	}
-	return Expiry(paths), outOfDate
+	return Expiry(chain.paths), outOfDate
 }
 
 // withTrustedIssuers extends a path that ends at a trusted intermediate by that certificate's own trusted issuers,

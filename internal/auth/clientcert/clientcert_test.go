@@ -62,9 +62,10 @@ func trust(roots, lists string) clientcert.Authority {
 	return must(clientcert.NewAuthority(must(clientcert.ParseCertificates(roots)), must(clientcert.ParseLists(lists))))
 }
 
-func certificates(holders []holder) (chain []*x509.Certificate) {
+func certificates(holders []holder) *clientcert.Chain {
+	chain := new(clientcert.Chain)
 	for _, h := range holders {
-		chain = append(chain, h.Certificate)
+		chain.Certificates = append(chain.Certificates, h.Certificate)
 	}
 	return chain
 }
@@ -145,7 +146,7 @@ func TestChainExpiresWithItsFirstCertificateToDoSo(t *testing.T) {
 		}
 		root := holder{}.issue("root", asIssuer, lasting(2))
 		plant := root.issue("plant", asIssuer, lasting(1))
-		authority := must(clientcert.NewAuthority(certificates([]holder{root}), nil))
+		authority := must(clientcert.NewAuthority(certificates([]holder{root}).Certificates, nil))
 		if got, err := authority.Verify(certificates([]holder{plant.issue("bob", lasting(0)), plant}), now); !got.Equal(soon) || err != nil {
 			t.Errorf("certificate %d: got %v, %v", first, got, err)
 		}
@@ -164,6 +165,27 @@ func TestBadFileIsRefused(t *testing.T) {
 	} {
 		if !strings.Contains(c[0], c[1]) {
 			t.Errorf("got %s, want %q", c[0], c[1])
+		}
+	}
+}
+
+func TestVerifiedChainIsJudgedAnewByLaterRootsListsAndTimes(t *testing.T) {
+	root, other := holder{}.issue("root", asIssuer), holder{}.issue("other", asIssuer)
+	ann, bob := root.issue("ann"), root.issue("bob")
+	for name, c := range map[string]struct {
+		authority clientcert.Authority
+		at        time.Time
+		want      string
+	}{
+		"the same files":  {trust(root.pem(), root.revoke(bob)), now, "<nil>"},
+		"a new list":      {trust(root.pem(), root.revoke(ann)), now, "is revoked"},
+		"another root":    {trust(other.pem(), root.revoke(bob)), now, "unknown authority"},
+		"past its expiry": {trust(root.pem(), root.revoke(bob)), now.Add(2 * time.Hour), "has expired"},
+	} {
+		chain := certificates([]holder{ann})
+		must(trust(root.pem(), root.revoke(bob)).Verify(chain, now))
+		if _, err := c.authority.Verify(chain, c.at); !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s: got %v, want %s", name, err, c.want)
 		}
 	}
 }

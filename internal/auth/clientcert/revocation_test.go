@@ -63,7 +63,7 @@ func TestListThatATrustedIssuerHasNotSignedIsABadFile(t *testing.T) {
 	for name, list := range map[string]string{
 		"another key": forger.revoke(root), "tampered": block("X509 CRL", tampered.Bytes), "a key that may not sign lists": willing.revoke(root),
 	} {
-		_, err := clientcert.NewAuthority(certificates([]holder{root, unfit}), must(clientcert.ParseLists(list)))
+		_, err := clientcert.NewAuthority(certificates([]holder{root, unfit}).Certificates, must(clientcert.ParseLists(list)))
 		if !strings.Contains(fmt.Sprint(err), `"CN=root" is not signed by that issuer's key`) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -90,7 +90,7 @@ func TestVersion1ListsOfOpenSSL(t *testing.T) {
 		{"root.crl plant.crl", "bob.pem plant.pem", false},
 		{"root.crl plant.crl", "lost.pem plant.pem", true},
 	} {
-		_, err := trust(files("root.pem"), files(c.lists)).Verify(must(clientcert.ParseCertificates(files(c.chain))), now)
+		_, err := trust(files("root.pem"), files(c.lists)).Verify(&clientcert.Chain{Certificates: must(clientcert.ParseCertificates(files(c.chain)))}, now)
 		if (err != nil) != c.revoked || c.revoked && !strings.Contains(err.Error(), "is revoked") {
 			t.Errorf("%s under %s: got %v", c.chain, c.lists, err)
 		}
@@ -111,7 +111,7 @@ func FuzzChangedListAdmitsNobody(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if _, err := authority.Verify(stolen, now); err == nil {
+		if _, err := authority.Verify(&clientcert.Chain{Certificates: stolen}, now); err == nil {
 			t.Fatal("the stolen certificate is admitted")
 		}
 	})

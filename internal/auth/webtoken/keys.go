@@ -1,6 +1,8 @@
 package webtoken
 
 import (
+	"bytes"
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/rsa"
@@ -20,6 +22,18 @@ import (
 // Key is a public key or a shared secret that verifies signatures. go-jose ties each kind of key to its own algorithms,
 // so a public key is never used as a shared secret.
 type Key = jose.JSONWebKey
+
+func sameKey(a, b Key) bool {
+	if a.KeyID != b.KeyID || a.Algorithm != b.Algorithm {
+		return false
+	}
+	if public, ok := a.Key.(interface{ Equal(crypto.PublicKey) bool }); ok {
+		return public.Equal(b.Key)
+	}
+	aSecret, _ := a.Key.([]byte)
+	bSecret, _ := b.Key.([]byte)
+	return len(aSecret) > 0 && bytes.Equal(aSecret, bSecret)
+}
 
 // These are the smallest key sizes that RFC 7518 allows.
 const (

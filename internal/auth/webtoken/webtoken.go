@@ -3,6 +3,7 @@ package webtoken
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -52,6 +53,14 @@ func (v Verifier) Verify(password string, now time.Time) (user string, expires t
 		return claims.Subject, claims.Expiry.Time(), nil
 	}
 	return "", expires, err
+}
+
+// Covers reports whether v accepts every token that old does.
+func (v Verifier) Covers(old Verifier) bool {
+	isGone := func(k Key) bool {
+		return !slices.ContainsFunc(v.Keys, func(kept Key) bool { return sameKey(k, kept) })
+	}
+	return v.Issuer == old.Issuer && v.Audience == old.Audience && !slices.ContainsFunc(old.Keys, isGone)
 }
 
 func (v Verifier) verifiedClaims(token *jwt.JSONWebToken) (claims jwt.Claims, _ error) {

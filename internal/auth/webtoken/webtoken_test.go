@@ -130,3 +130,26 @@ func TestOnlyATrustedKeysSignatureCounts(t *testing.T) {
 		expect(t, v, token, refusal)
 	}
 }
+
+func TestVerifierCoversOneWhoseKeysAndClaimsItKeeps(t *testing.T) {
+	public, secret := ecKey().Public(), webtoken.Key{Key: []byte(shared)}
+	with := func(keys ...webtoken.Key) webtoken.Verifier { return webtoken.Verifier{Keys: keys} }
+	old := with(webtoken.Key{Key: public}, secret)
+	reread := must(webtoken.ParsePublicKeys(publicPEM(public)))[0]
+	if !with(webtoken.Key{Key: []byte(shared)}, webtoken.Key{Key: ecKey().Public()}, reread).Covers(old) {
+		t.Error("the same keys and one more do not cover the old ones")
+	}
+	for name, v := range map[string]webtoken.Verifier{
+		"no keys":          with(),
+		"another key":      with(webtoken.Key{Key: ecKey().Public()}, secret),
+		"another secret":   with(reread, webtoken.Key{Key: []byte(shared + "!")}),
+		"a key id":         with(webtoken.Key{Key: public, KeyID: "k"}, secret),
+		"an algorithm":     with(reread, webtoken.Key{Key: secret.Key, Algorithm: "HS512"}),
+		"another issuer":   {Keys: old.Keys, Issuer: "i"},
+		"another audience": {Keys: old.Keys, Audience: "a"},
+	} {
+		if v.Covers(old) {
+			t.Errorf("%s: the old verifier is covered", name)
+		}
+	}
+}

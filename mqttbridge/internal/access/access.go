@@ -69,7 +69,10 @@ func (c *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 	}
 	if secure, ok := accept.FindLayer[*tls.Conn](login.Socket); ok {
 		handshake := secure.ConnectionState()
-		r.chain, r.handshakeExpires, login.Socket = handshake.PeerCertificates, clientcert.Expiry(handshake.VerifiedChains), secure
+		if chain := handshake.PeerCertificates; len(chain) > 0 {
+			r.certificate = &certificate{clientcert.Chain{Certificates: chain}, clientcert.Expiry(handshake.VerifiedChains)}
+		}
+		login.Socket = secure
 	}
 	var err error
 	if r.hookClient, err = c.hooks.connect(login); err != nil {
@@ -77,18 +80,20 @@ func (c *Controller) Admit(ctx context.Context, login Login) (*Rights, error) {
 	}
 	for {
 		rules := c.rules.Load()
-		if r.identity, err = r.identify(ctx, rules, loginChecker{c, login}); err != nil {
+		id, err := r.identify(ctx, rules, loginChecker{c, login})
+		if err != nil {
 			r.hookClient.disconnect(err, true)
 			return nil, err
 		}
-		if c.register(r, rules) {
+		if c.register(r, id, rules) {
 			return r, nil
 		}
 	}
 }
 
 // register admits a client, or reports false if the rules that checked it are no longer in force.
-func (c *Controller) register(r *Rights, rules *auth.Rules) bool {
+func (c *Controller) register(r *Rights, id identity, rules *auth.Rules) bool {
+	r.User, r.Unchecked, r.provedBy = id.user, id.unchecked, id.provedBy
 	r.hookClient.setUser(r.User)
 	r.setACL(rules)
 	c.mu.Lock()
@@ -97,7 +102,7 @@ func (c *Controller) register(r *Rights, rules *auth.Rules) bool {
 		return false
 	}
 	c.admitted[r] = true
-	r.setExpiry(r.expires)
+	r.setExpiry(id.expires)
 	return true
 }
 

@@ -5,7 +5,10 @@ import (
 	"log/slog"
 	"net"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/go-jose/go-jose/v4"
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -80,4 +83,21 @@ func TestReloadJudgesAFleetWithoutAHashForEachConnection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTokenExpiresOnTimeAfterAReloadOfTheSameKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		secret := []byte("thirty-two characters, no fewer.")
+		kind := withToken(jose.HS256, secret, secret) // It lasts for an hour.
+		g := access.New(kind.load(), new(access.Hooks))
+		connect := &packets.Packet{Connect: packets.ConnectParams{Password: []byte(kind.password)}}
+		rights := must(g.Admit(t.Context(), access.Login{Socket: kind.socket, Connect: connect, OnRecheck: func(error) {}}))
+		g.Reload(t.Context(), kind.load())
+		if time.Sleep(time.Hour - time.Second); rights.Revoked() {
+			t.Error("the rights are revoked early")
+		}
+		if time.Sleep(2 * time.Second); !rights.Revoked() {
+			t.Error("the rights outlast the token")
+		}
+	})
 }

@@ -22,15 +22,22 @@ var (
 		"this node checks passwords, so a certificate alone does not log in: send a password too, or give the node --certificate-login")
 )
 
+// identity is the result of checking a client's credentials. Rights explains its fields.
 type identity struct {
-	// User is "" for an anonymous client.
-	User string
-	// Unchecked means that the node has no rules at all, and so knows no users.
-	Unchecked bool
-	// Each reload updates these fields. Once the client is admitted, nothing else reads them.
-	expires            expiry
-	byPassword, byHook bool
+	user      string
+	unchecked bool
+	provedBy  proof
+	expires   expiry
 }
+
+// proof is what has accepted a client's password. It is zero if the password was not checked.
+type proof uint8
+
+const (
+	byToken proof = iota + 1
+	byHook
+	byPasswordFile
+)
 
 func (r *Rights) identify(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	expires, err := r.checkCertificate(ctx, rules, check)
@@ -51,15 +58,21 @@ func notAuthorized(cause error) error {
 }
 
 func (r *Rights) hasCertificate(rules *auth.Rules) bool {
-	return rules.ChecksCertificates() && len(r.chain) > 0
+	return rules.ChecksCertificates() && r.certificate != nil
 }
 
 // checkCertificate verifies the client's certificate. It returns when that expires, or zero if no certificate counts.
-func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, invalid error) {
-	if !r.hasCertificate(rules) {
-		return r.handshakeExpires, nil
+func (r *Rights) checkCertificate(ctx context.Context, rules *auth.Rules, check checker) (expires time.Time, _ error) {
+	if r.certificate == nil {
+		return expires, nil
+	} else if !rules.ChecksCertificates() {
+		return r.certificate.handshakeExpires, nil
 	}
-	err := check.signature(ctx, func() { expires, invalid = rules.Certificates.Verify(r.chain, time.Now()) })
+	return r.certificate.verify(ctx, rules.Certificates, check)
+}
+
+func (c *certificate) verify(ctx context.Context, authority clientcert.Authority, check checker) (expires time.Time, invalid error) {
+	err := check.signature(ctx, func() { expires, invalid = authority.Verify(&c.chain, time.Now()) })
 	return expires, cmp.Or(err, invalid)
 }
 
@@ -69,11 +82,11 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 	checksPasswords := r.controller.checksPasswords(rules)
 	switch {
 	case r.hasCertificate(rules) && (!checksPasswords || rules.CertificateLogin && r.password == ""):
-		user, err := clientcert.User(r.chain[0])
+		user, err := clientcert.User(r.certificate.chain.Certificates[0])
 		if err != nil {
 			return identity{}, notAuthorized(err)
 		}
-		return identity{User: user}, nil
+		return identity{user: user}, nil
 	case checksPasswords:
 		return r.checkPassword(ctx, rules, check)
 	case rules.ChecksCertificates() && !rules.Anonymous:
@@ -81,17 +94,17 @@ func (r *Rights) findUser(ctx context.Context, rules *auth.Rules, check checker)
 	case rules.ChecksCertificates(): // A name that nothing proves must not be taken for a certificate's.
 		return identity{}, nil
 	case rules.ACL != nil || r.controller.hooks.authorizes:
-		return identity{User: r.username}, nil // Mosquitto too trusts the name if it has no password file.
+		return identity{user: r.username}, nil // Mosquitto too trusts the name if it has no password file.
 	}
-	return identity{Unchecked: true}, nil
+	return identity{unchecked: true}, nil
 }
 
 // checkPassword tries the password as a JWT, then the hooks unless the password file has the user, and then the file.
 func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check checker) (identity, error) {
 	var badToken error
 	if len(rules.Tokens.Keys) > 0 {
-		var id identity
-		verify := func() { id.User, id.expires.token, badToken = rules.Tokens.Verify(r.password, time.Now()) }
+		id := identity{provedBy: byToken}
+		verify := func() { id.user, id.expires.token, badToken = rules.Tokens.Verify(r.password, time.Now()) }
 		if err := check.signature(ctx, verify); err != nil || badToken == nil {
 			return id, err
 		} else if errors.Is(badToken, webtoken.ErrNotAToken) {
@@ -100,7 +113,7 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 	}
 	if !rules.Passwords.Has(r.username) {
 		if user, ok := r.hookClient.authenticate(); ok {
-			return identity{User: user, byHook: true}, nil
+			return identity{user: user, provedBy: byHook}, nil
 		}
 	}
 	certified := r.hasCertificate(rules)
@@ -117,7 +130,7 @@ func (r *Rights) checkPassword(ctx context.Context, rules *auth.Rules, check che
 	if errors.Is(err, passwd.ErrWrong) {
 		err = codec.WithReason(packets.ErrBadUsernameOrPassword, cmp.Or(badToken, err).Error())
 	}
-	return identity{User: r.username, byPassword: true}, err
+	return identity{user: r.username, provedBy: byPasswordFile}, err
 }
 
 // checker runs the checks that cost much processor time. A login and a reload limit them in different ways.

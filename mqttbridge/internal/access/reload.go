@@ -33,69 +33,87 @@ func (c *Controller) Reload(ctx context.Context, rules *auth.Rules) {
 		r.setACL(rules)
 	}
 	var slow []*Rights
-	check := reloadChecker{c.hasher, map[[2]string]bool{}}
+	check := &reload{rules: rules, old: old, tokensHold: rules.Tokens.Covers(old.Tokens), hasher: c.hasher, refused: map[[2]string]bool{}}
 	for _, r := range clients {
-		if r.byHook || rules.Passwords.HashChanged(old.Passwords, r.username) {
+		if r.provedBy == byHook || rules.Passwords.HashChanged(old.Passwords, r.username) {
 			slow = append(slow, r)
 		} else {
-			r.recheck(ctx, rules, old, check)
+			r.recheck(ctx, check)
 		}
 	}
 	for _, r := range slow {
-		r.recheck(ctx, rules, old, check)
+		r.recheck(ctx, check)
 	}
 }
 
 var errOtherUser = errors.New("they now stand for another user")
 
 // recheck checks a client's credentials against new rules, and tells its connection the result.
-func (r *Rights) recheck(ctx context.Context, rules, old *auth.Rules, check checker) {
-	if !r.controller.isAdmitted(r) || r.Revoked() {
+func (r *Rights) recheck(ctx context.Context, check *reload) {
+	expires, admitted := r.controller.expiryOf(r)
+	if !admitted || r.Revoked() {
 		return
 	}
-	expires, err := r.checkCertificate(ctx, rules, check)
+	var err error
+	expires.certificate, err = r.checkCertificate(ctx, check.rules, check)
 	// An outdated revocation list stops new logins, but says nothing against a client that is already admitted.
 	if errors.Is(err, clientcert.ErrOutOfDate) {
 		err = nil
 	}
-	current := r.identity
-	samePassword := r.byPassword && rules.Passwords.Has(r.username) && !rules.Passwords.HashChanged(old.Passwords, r.username)
-	if err == nil && !samePassword {
-		current, err = r.findUser(ctx, rules, check)
-		r.byPassword, r.byHook = current.byPassword, current.byHook
-	}
-	if err == nil && current.User != r.User {
-		err = errOtherUser
+	if err == nil && !check.stillProves(r) {
+		var current identity
+		current, err = r.findUser(ctx, check.rules, check)
+		r.provedBy, expires.token = current.provedBy, current.expires.token
+		if err == nil && current.user != r.User {
+			err = errOtherUser
+		}
 	}
 	switch {
 	case ctx.Err() != nil: // The node is stopping.
 	case err != nil:
 		r.revoke(codec.WithReason(packets.ErrNotAuthorized, "the credentials no longer hold: "+err.Error()))
 	default:
-		r.expires = expiry{token: current.expires.token, certificate: expires}
 		r.controller.mu.Lock()
 		if r.controller.admitted[r] {
-			r.setExpiry(r.expires)
+			r.setExpiry(expires)
 		}
 		r.controller.mu.Unlock()
 		r.onRecheck(nil)
 	}
 }
 
-func (c *Controller) isAdmitted(r *Rights) bool {
+func (c *Controller) expiryOf(r *Rights) (e expiry, admitted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.admitted[r]
+	if r.expiry != nil {
+		e = r.expiry.expiry
+	}
+	return e, c.admitted[r]
 }
 
-// reloadChecker serves one reload, which checks one client at a time. A fleet with one password costs it one hash, and
-// a removed user none. Those clients are already admitted, so they learn nothing from the time that it takes.
-type reloadChecker struct {
-	hasher  *passwd.Hasher
-	refused map[[2]string]bool
+// reload is the checker of one Reload, which checks one client at a time. A fleet with one password costs it one hash,
+// and a removed user none. Those clients are already admitted, so they learn nothing from the time that it takes.
+type reload struct {
+	rules, old *auth.Rules
+	// tokensHold means that the new rules accept every JWT that the old ones did.
+	tokensHold bool
+	hasher     *passwd.Hasher
+	refused    map[[2]string]bool
 }
 
-func (c reloadChecker) password(ctx context.Context, f *passwd.File, name, password string) error {
+// stillProves reports whether the rules that accepted a client's password are unchanged, so that it needs no new check.
+func (c *reload) stillProves(r *Rights) bool {
+	switch r.provedBy {
+	case byToken:
+		return c.tokensHold
+	case byPasswordFile:
+		return c.rules.Passwords.Has(r.username) && !c.rules.Passwords.HashChanged(c.old.Passwords, r.username)
+	default:
+		return false
+	}
+}
+
+func (c *reload) password(ctx context.Context, f *passwd.File, name, password string) error {
 	if !f.Has(name) || c.refused[[2]string{name, password}] {
 		return passwd.ErrWrong
 	}
@@ -106,7 +124,7 @@ func (c reloadChecker) password(ctx context.Context, f *passwd.File, name, passw
 	return err
 }
 
-func (reloadChecker) signature(_ context.Context, verify func()) error {
+func (*reload) signature(_ context.Context, verify func()) error {
 	verify()
 	return nil
 }

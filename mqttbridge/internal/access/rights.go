@@ -1,7 +1,6 @@
 package access
 
 import (
-	"crypto/x509"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -10,29 +9,40 @@ import (
 
 	"github.com/braidmq/braidmq/internal/auth"
 	"github.com/braidmq/braidmq/internal/auth/acl"
+	"github.com/braidmq/braidmq/internal/auth/clientcert"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 )
 
 // Rights is a connection's identity and permissions, from its login until it ends. It is safe for concurrent use.
 type Rights struct {
-	identity
+	// User is "" for an anonymous client.
+	User string
+	// Unchecked means that the node has no rules at all, and so knows no users.
+	Unchecked bool
+	// Once the client is admitted, only a reload uses provedBy.
+	provedBy proof
+	revoked  atomic.Bool
+
 	controller *Controller
 	client     string
 	onRecheck  func(cause error)
 
 	// The credentials are kept for a reload, since a new hash may be of the same password.
 	username, password string
-	chain              []*x509.Certificate
+	certificate        *certificate // nil if the client has presented none
 	hookClient         *hookClient
-	// handshakeExpires is zero unless an embedder's own tls.Config has verified the chain.
-	handshakeExpires time.Time
 
 	acl      atomic.Pointer[acl.Rights]
 	revision atomic.Uint64
-	revoked  atomic.Bool
-	// expiryTimer is guarded by the controller's lock.
-	expiryTimer *time.Timer
+	// expiry is nil if no credential expires. It is guarded by the controller's lock.
+	expiry *expiryTimer
+}
+
+type certificate struct {
+	chain clientcert.Chain
+	// handshakeExpires is zero unless an embedder's own tls.Config has verified the chain.
+	handshakeExpires time.Time
 }
 
 // Restricted reports whether any topic could be denied.
@@ -86,17 +96,23 @@ var (
 // expiry has a zero time for a credential that the connection does not have.
 type expiry struct{ token, certificate time.Time }
 
+type expiryTimer struct {
+	expiry
+	*time.Timer
+}
+
 // setExpiry has the rights revoked at the earlier time in e, and no longer at any other. It needs the controller's lock.
 func (r *Rights) setExpiry(e expiry) {
-	if r.expiryTimer != nil {
-		r.expiryTimer.Stop()
+	if r.expiry != nil {
+		r.expiry.Stop()
+		r.expiry = nil
 	}
 	at, cause := e.token, errTokenExpired
 	if at.IsZero() || !e.certificate.IsZero() && e.certificate.Before(at) {
 		at, cause = e.certificate, errCertificateExpired
 	}
 	if !at.IsZero() {
-		r.expiryTimer = time.AfterFunc(time.Until(at), func() { r.revoke(cause) })
+		r.expiry = &expiryTimer{e, time.AfterFunc(time.Until(at), func() { r.revoke(cause) })}
 	}
 }
 
