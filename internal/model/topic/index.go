@@ -1,145 +1,225 @@
 package topic
 
 import (
-	"maps"
-	"slices"
 	"strings"
+
+	"github.com/braidmq/braidmq/internal/platform/small"
 )
 
 // Index maps filters to values, and finds those that match a name without trying the others. The zero Index is empty.
+// It is small enough for each session to have one, and goroutines may read it at the same time.
 type Index[V any] struct {
-	values    map[string]V
-	wildcards branch[V]
+	// literals has the filters without a wildcard, and wildcards is the root of the trie of the others.
+	literals  small.Map[string, V]
+	wildcards *branch[V]
 }
 
-// branch is a node in the trie of the filters that have a wildcard.
+// branch is a node of the trie. There is one only where a filter ends or two filters part, so it may stand for several levels.
 type branch[V any] struct {
-	// children has the literal levels. A map for the wildcards alone would take most of a filter's memory.
-	children   map[string]*branch[V]
+	// filter is one of those that have passed through the branch, and is the branch's own if it is occupied. The
+	// branch's levels run from its parent's next up to the slash before its own. A root whose next is zero has no levels.
+	filter   string
+	next     int32
+	occupied bool
+	value    V
+	// A child is filed under its first level.
+	children   small.Map[string, *branch[V]]
 	plus, hash *branch[V]
-	value      V
-	occupied   bool
 }
 
-func (b *branch[V]) child(level string) *branch[V] {
-	switch level {
+func firstLevel(levels string) string {
+	if i := strings.IndexByte(levels, '/'); i >= 0 {
+		return levels[:i]
+	}
+	return levels
+}
+
+// childFor returns the child that filter, which goes on below b, would be under, or nil.
+func (b *branch[V]) childFor(filter string) (child *branch[V]) {
+	switch level := firstLevel(filter[b.next:]); level {
 	case "+":
 		return b.plus
 	case "#":
 		return b.hash
+	default:
+		child, _ = b.children.Get(level)
+		return child
 	}
-	return b.children[level]
 }
 
-// setChild removes the level if child is nil.
-func (b *branch[V]) setChild(level string, child *branch[V]) {
-	switch {
+// setChildFor removes the child if it is nil.
+func (b *branch[V]) setChildFor(filter string, child *branch[V]) {
+	switch level := firstLevel(filter[b.next:]); {
 	case level == "+":
 		b.plus = child
 	case level == "#":
 		b.hash = child
 	case child == nil:
-		delete(b.children, level)
-	case b.children == nil:
-		b.children = map[string]*branch[V]{level: child}
+		b.children.Delete(level)
 	default:
-		b.children[level] = child
+		b.children.Set(level, child)
 	}
 }
 
-func (b *branch[V]) isLeaf() bool { return len(b.children) == 0 && b.plus == nil && b.hash == nil }
+func (b *branch[V]) eachChild(yield func(*branch[V]) bool) {
+	if b.plus != nil && !yield(b.plus) || b.hash != nil && !yield(b.hash) {
+		return
+	}
+	for _, child := range b.children.All() {
+		if !yield(child) {
+			return
+		}
+	}
+}
+
+// endsAt reports whether filter has no levels below b's.
+func (b *branch[V]) endsAt(filter string) bool { return len(filter) < int(b.next) }
+
+// commonLevels returns the offset after the last of b's levels that filter has too. They agree up to the offset from.
+func (b *branch[V]) commonLevels(filter string, from int32) int32 {
+	for from < b.next && int(from) <= len(filter) {
+		level := firstLevel(filter[from:])
+		if level != firstLevel(b.filter[from:]) {
+			break
+		}
+		from += int32(len(level)) + 1
+	}
+	return from
+}
 
 // Get returns the value stored under exactly this filter.
-func (x *Index[V]) Get(filter string) (V, bool) {
-	v, ok := x.values[filter]
-	return v, ok
+func (x *Index[V]) Get(filter string) (value V, ok bool) {
+	if !HasWildcard(filter) {
+		return x.literals.Get(filter)
+	}
+	b := x.wildcards
+	for b != nil && !b.endsAt(filter) {
+		b = b.childFor(filter)
+	}
+	if b == nil || !b.occupied || b.filter != filter {
+		return value, false
+	}
+	return b.value, true
 }
 
 // Filters lists the filters, in no order.
 func (x *Index[V]) Filters() []string {
-	return slices.AppendSeq(make([]string, 0, len(x.values)), maps.Keys(x.values))
+	filters := make([]string, 0, x.literals.Len())
+	for filter := range x.literals.All() {
+		filters = append(filters, filter)
+	}
+	return x.wildcards.appendFilters(filters)
+}
+
+func (b *branch[V]) appendFilters(filters []string) []string {
+	if b == nil {
+		return filters
+	}
+	if b.occupied {
+		filters = append(filters, b.filter)
+	}
+	for child := range b.eachChild {
+		filters = child.appendFilters(filters)
+	}
+	return filters
 }
 
 // Set stores v under a valid filter.
 func (x *Index[V]) Set(filter string, v V) {
-	if x.values == nil {
-		x.values = map[string]V{}
+	if HasWildcard(filter) {
+		x.wildcards = x.wildcards.with(filter, 0, v)
+	} else {
+		x.literals.Set(filter, v)
 	}
-	x.values[filter] = v
-	if !HasWildcard(filter) {
-		return
+}
+
+// with stores v at or below b, which may be nil, and returns what takes b's place. b's levels start at the offset from.
+func (b *branch[V]) with(filter string, from int32, v V) *branch[V] {
+	if b == nil {
+		b = &branch[V]{next: int32(len(filter)) + 1}
+	} else if common := b.commonLevels(filter, from); common < b.next {
+		parent := &branch[V]{filter: b.filter, next: common}
+		parent.setChildFor(b.filter, b)
+		b = parent
 	}
-	b := &x.wildcards
-	for level := range strings.SplitSeq(filter, "/") {
-		child := b.child(level)
-		if child == nil {
-			child = new(branch[V])
-			b.setChild(level, child)
-		}
-		b = child
+	if b.endsAt(filter) {
+		b.filter, b.value, b.occupied = filter, v, true
+	} else {
+		b.setChildFor(filter, b.childFor(filter).with(filter, b.next, v))
 	}
-	b.value, b.occupied = v, true
+	return b
 }
 
 // Delete removes a filter and reports whether it was there.
 func (x *Index[V]) Delete(filter string) bool {
-	if _, ok := x.values[filter]; !ok {
-		return false
+	if !HasWildcard(filter) {
+		return x.literals.Delete(filter)
 	}
-	delete(x.values, filter)
-	if HasWildcard(filter) {
-		x.wildcards.remove(filter)
+	_, exists := x.Get(filter)
+	if exists {
+		x.wildcards = x.wildcards.without(filter)
 	}
-	return true
+	return exists
 }
 
-func (b *branch[V]) remove(filter string) {
-	level, rest, more := strings.Cut(filter, "/")
-	child := b.child(level)
-	if more {
-		child.remove(rest)
+// without removes a filter that is at or below b, and returns what takes b's place.
+func (b *branch[V]) without(filter string) *branch[V] {
+	if b.endsAt(filter) {
+		b.value, b.occupied = *new(V), false
 	} else {
-		child.value, child.occupied = *new(V), false
+		child := b.childFor(filter)
+		if rest := child.without(filter); rest != child {
+			b.setChildFor(filter, rest)
+		}
 	}
-	if !child.occupied && child.isLeaf() {
-		b.setChild(level, nil)
+	if b.occupied || b.children.Len() > 1 {
+		return b
 	}
+	var only *branch[V]
+	for child := range b.eachChild {
+		if only != nil {
+			return b
+		}
+		only = child
+	}
+	return only
 }
 
 // Match visits the value of every filter that matches a valid name.
 func (x *Index[V]) Match(name string, visit func(V)) {
-	if v, ok := x.values[name]; ok {
+	if v, ok := x.literals.Get(name); ok {
 		visit(v)
 	}
-	if !x.wildcards.isLeaf() {
-		x.wildcards.match(name, !isSystem(name), visit)
+	if x.wildcards != nil {
+		x.wildcards.match(name, 0, visit)
 	}
 }
 
-// match visits the filters below b that match name, which is the remaining levels of a topic.
-func (b *branch[V]) match(name string, allowWildcards bool, visit func(V)) {
-	level, rest, more := strings.Cut(name, "/")
-	b.children[level].enter(rest, more, visit)
-	if allowWildcards {
-		b.plus.enter(rest, more, visit)
-		b.hash.report(visit)
+// match visits the filters at and below b, whose levels start at the offset from. name is a topic's remaining levels.
+func (b *branch[V]) match(name string, from int32, visit func(V)) {
+	if b.next > 0 {
+		n, ok := matchStart(b.filter[from:b.next-1], name)
+		if !ok || from == 0 && isHidden(name, b.filter) {
+			return
+		}
+		if n == len(name) {
+			if b.occupied {
+				visit(b.value)
+			}
+			if b.hash != nil { // "a/#" also matches "a".
+				visit(b.hash.value)
+			}
+			return
+		}
+		name = name[n+1:]
 	}
-}
-
-// enter continues a match at b, which has matched one level. more is false if that was the last level.
-func (b *branch[V]) enter(rest string, more bool, visit func(V)) {
-	switch {
-	case b == nil:
-	case more:
-		b.match(rest, true, visit)
-	default:
-		b.report(visit)
-		b.hash.report(visit)
+	if child, ok := b.children.Get(firstLevel(name)); ok {
+		child.match(name, b.next, visit)
 	}
-}
-
-func (b *branch[V]) report(visit func(V)) {
-	if b != nil && b.occupied {
-		visit(b.value)
+	if b.plus != nil {
+		b.plus.match(name, b.next, visit)
+	}
+	if b.hash != nil {
+		b.hash.match(name, b.next, visit)
 	}
 }

@@ -85,28 +85,33 @@ func Prefix(filter string) string {
 
 // Match reports whether a valid filter matches name.
 func Match(filter, name string) bool {
-	if isSystem(name) && !isSystem(filter) {
-		return false
-	}
-	for {
-		want, filterRest, filterMore := strings.Cut(filter, "/")
-		got, nameRest, nameMore := strings.Cut(name, "/")
-		switch {
-		case want == "#":
-			return true
-		case want != "+" && want != got:
-			return false
-		case !nameMore:
-			return !filterMore || filterRest == "#"
-		case !filterMore:
-			return false
-		}
-		filter, name = filterRest, nameRest
-	}
+	n, ok := matchStart(filter, name)
+	return ok && n == len(name) && !isHidden(name, filter)
 }
 
-// isSystem reports whether s starts with $. A leading wildcard does not match such names [MQTT-4.7.2-1].
-func isSystem(s string) bool { return strings.HasPrefix(s, "$") }
+// matchStart reports whether some levels of a filter match the first levels of name, and how many bytes those have.
+func matchStart(levels, name string) (n int, ok bool) {
+	for i := range len(levels) {
+		switch c := levels[i]; {
+		case c == '+':
+			for n < len(name) && name[n] != '/' {
+				n++
+			}
+		case c == '#':
+			return len(name), true
+		case n < len(name) && name[n] == c:
+			n++
+		default:
+			return n, n == len(name) && levels[i:] == "/#"
+		}
+	}
+	return n, n == len(name) || name[n] == '/'
+}
+
+// isHidden reports whether name starts with $ and filter does not. A leading wildcard does not match such names [MQTT-4.7.2-1].
+func isHidden(name, filter string) bool {
+	return strings.HasPrefix(name, "$") && !strings.HasPrefix(filter, "$")
+}
 
 // bridgeStatusPrefix starts the topics on which a Mosquitto bridge says whether it is connected. They are not reserved.
 const bridgeStatusPrefix = "$SYS/broker/connection/"
