@@ -7,6 +7,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/small"
 )
 
 // topicAlias stands for a topic, on one connection and in one direction. Zero is none.
@@ -37,36 +38,41 @@ func (a *inboundAliases) resolve(alias topicAlias, name string) (string, error) 
 // maxAliasedTopic keeps publishers of long topics from filling the memory of every subscriber's connection.
 const maxAliasedTopic = 1 * limits.KiB
 
-// outboundAliases gives out aliases in rotation, so that a new topic replaces the oldest. It allocates at the first.
+// outboundAliases gives out aliases in rotation, so that a new topic replaces the oldest.
 type outboundAliases struct {
-	limit   topicAlias
 	last    topicAlias
 	topics  []string // Alias n is at index n-1.
-	byTopic map[string]topicAlias
+	byTopic small.Map[string, topicAlias]
 }
 
-// choose returns a topic's alias, if any, and whether the client knows it. Only set records a new one, because the
+// chooseAlias returns a topic's alias, if any, and whether the client knows it. Only setAlias records a new one, because the
 // packet may yet prove too large.
-func (a *outboundAliases) choose(name string) (alias topicAlias, known bool) {
-	if a.limit == 0 || len(name) > maxAliasedTopic {
+func (w *Writer) chooseAlias(name string) (alias topicAlias, known bool) {
+	a := w.aliases
+	switch {
+	case w.aliasLimit == 0 || len(name) > maxAliasedTopic:
 		return 0, false
+	case a == nil:
+		return 1, false
 	}
-	if alias, known := a.byTopic[name]; known {
+	if alias, known := a.byTopic.Get(name); known {
 		return alias, true
 	}
-	return a.last%a.limit + 1, false
+	return a.last%w.aliasLimit + 1, false
 }
 
-func (a *outboundAliases) set(alias topicAlias, name string) {
+func (w *Writer) setAlias(alias topicAlias, name string) {
 	name = strings.Clone(name) // The original could keep a whole page of messages in memory.
-	if a.byTopic == nil {
-		a.byTopic = map[string]topicAlias{}
+	if w.aliases == nil {
+		w.aliases = new(outboundAliases)
 	}
+	a := w.aliases
 	if int(alias) > len(a.topics) {
 		a.topics = append(a.topics, name)
 	} else {
-		delete(a.byTopic, a.topics[alias-1])
+		a.byTopic.Delete(a.topics[alias-1])
 		a.topics[alias-1] = name
 	}
-	a.byTopic[name], a.last = alias, alias
+	a.byTopic.Set(name, alias)
+	a.last = alias
 }

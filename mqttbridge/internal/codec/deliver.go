@@ -15,14 +15,14 @@ import (
 // Publish appends a PUBLISH, and reports whether it fits. It runs for each delivery, so it does not use mochi.
 func (w *Writer) Publish(b []byte, d session.Delivery) ([]byte, bool) {
 	name := d.Message.Topic
-	switch alias, known := w.aliases.choose(name); {
+	switch alias, known := w.chooseAlias(name); {
 	case known:
 		if b, ok := w.publish(b, &d, "", alias); ok {
 			return b, true
 		}
 	case alias != 0:
 		if b, ok := w.publish(b, &d, name, alias); ok {
-			w.aliases.set(alias, name)
+			w.setAlias(alias, name)
 			return b, true
 		}
 	}

@@ -19,12 +19,14 @@ import (
 // for the client. A Writer keeps the connection's topic aliases, so it must not be copied after its first Publish.
 type Writer struct {
 	Version Version
-	// maxSize is the client's Maximum Packet Size, or zero.
-	maxSize uint32
 	// noProblemInfo means that the client wants reason strings only in a CONNACK or a DISCONNECT.
 	noProblemInfo bool
-	count         int32
-	aliases       outboundAliases
+	aliasLimit    topicAlias
+	// maxSize is the client's Maximum Packet Size, or zero.
+	maxSize uint32
+	count   int32
+	// aliases is nil until the first is set.
+	aliases *outboundAliases
 }
 
 // NewWriter returns a Writer for the client that sent connect.
@@ -34,7 +36,7 @@ func NewWriter(connect *Packet) Writer {
 		Version:       Version(connect.ProtocolVersion),
 		maxSize:       props.MaximumPacketSize,
 		noProblemInfo: props.RequestProblemInfoFlag && props.RequestProblemInfo == 0,
-		aliases:       outboundAliases{limit: topicAlias(min(props.TopicAliasMaximum, limits.TopicAliases))},
+		aliasLimit:    topicAlias(min(props.TopicAliasMaximum, limits.TopicAliases)),
 	}
 }
 
@@ -104,7 +106,7 @@ func (w *Writer) Connack(b []byte, ack Connack) []byte {
 	for _, filter := range ack.Filters {
 		addUser(extension.Filter, filter)
 	}
-	b, _ = w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, packets.Packet{
+	b, _ = w.encode(b, packets.Connack, packets.Packet{
 		SessionPresent: ack.SessionPresent && w.Version != V31, // 3.1 has no such flag
 		Properties: packets.Properties{
 			User:                user,
@@ -129,7 +131,7 @@ func (w *Writer) Refuse(b []byte, code packets.Code) []byte {
 			return b
 		}
 	}
-	b, _ = w.encode(b, packets.Connack, (*packets.Packet).ConnackEncode, pk)
+	b, _ = w.encode(b, packets.Connack, pk)
 	return b
 }
 
@@ -138,7 +140,7 @@ func (w *Writer) Disconnect(b []byte, code packets.Code) []byte {
 	if w.Version != V5 {
 		return b
 	}
-	b, _ = w.encode(b, packets.Disconnect, (*packets.Packet).DisconnectEncode, reasonPacket(disconnectCode(code.Code), code.Reason))
+	b, _ = w.encode(b, packets.Disconnect, reasonPacket(disconnectCode(code.Code), code.Reason))
 	return b
 }
 
@@ -152,7 +154,7 @@ func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from 
 			pk.Properties.User = []packets.UserProperty{{Key: extension.From, Val: from}}
 		}
 	}
-	b, fits := w.encode(b, packets.Suback, (*packets.Packet).SubackEncode, pk)
+	b, fits := w.encode(b, packets.Suback, pk)
 	if w.Version != V5 {
 		for i := len(b) - len(codes); i < len(b); i++ {
 			b[i] = min(b[i], packets.ErrUnspecifiedError.Code)
@@ -163,7 +165,7 @@ func (w *Writer) Suback(b []byte, id ident.PacketID, codes []byte, reason, from 
 
 // Unsuback answers an UNSUBSCRIBE, and reports whether the packet fits.
 func (w *Writer) Unsuback(b []byte, id ident.PacketID, codes []byte) ([]byte, bool) {
-	return w.encode(b, packets.Unsuback, (*packets.Packet).UnsubackEncode, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
+	return w.encode(b, packets.Unsuback, packets.Packet{PacketID: uint16(id), ReasonCodes: codes})
 }
 
 func reasonPacket(code byte, reason string) packets.Packet {
@@ -182,11 +184,11 @@ func printable(reason string) string {
 }
 
 // encode leaves optional properties out until the packet fits, and appends nothing if it never does [MQTT-3.1.2-24].
-func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes.Buffer) error, pk packets.Packet) ([]byte, bool) {
+func (w *Writer) encode(b []byte, kind byte, pk packets.Packet) ([]byte, bool) {
 	pk.FixedHeader.Type, pk.ProtocolVersion = kind, byte(w.Version)
 	for {
 		buf := bytes.NewBuffer(b)
-		_ = encode(&pk, buf) // These encoders cannot fail.
+		_ = encodeByType(&pk, buf) // These encoders cannot fail.
 		if w.fits(buf.Len() - len(b)) {
 			w.count++
 			return buf.Bytes(), true
@@ -194,6 +196,20 @@ func (w *Writer) encode(b []byte, kind byte, encode func(*packets.Packet, *bytes
 		if !dropOptionalProperty(&pk) {
 			return b, false
 		}
+	}
+}
+
+// encodeByType calls each encoder directly, which keeps the large packet on the caller's stack.
+func encodeByType(pk *packets.Packet, buf *bytes.Buffer) error {
+	switch pk.FixedHeader.Type {
+	case packets.Connack:
+		return pk.ConnackEncode(buf)
+	case packets.Suback:
+		return pk.SubackEncode(buf)
+	case packets.Unsuback:
+		return pk.UnsubackEncode(buf)
+	default:
+		return pk.DisconnectEncode(buf)
 	}
 }
 

@@ -3,54 +3,61 @@ package hub
 import (
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/small"
 )
 
 // subscribers are the inboxes that have one filter. The hub's lock guards them.
 type subscribers struct {
-	inboxes inboxSet
-	// deliveries counts the filter's deliveries since it last had one while the node kept up.
-	deliveries int
-	// The filter's messages are skipped as a flood up to skippedThrough, and until skipUntil.
-	skippedThrough ident.Position
-	skipUntil      time.Time
+	// Each of the inboxes keeps its index here with the pattern.
+	inboxes []*Inbox
+	// flood is nil until the filter has had enough subscribers for one.
+	flood *flood
 }
 
 func (h *Hub) addFilters(in *Inbox, subscriptions []state.Subscription) {
-	for _, sub := range subscriptions {
-		if _, shared := topic.Shared(sub.Pattern); shared {
-			continue // A group's messages are routed by lane.
+	for i := range subscriptions {
+		pattern := subscriptions[i].Pattern
+		_, shared := topic.Shared(pattern) // A group's messages are routed by lane.
+		if _, has := in.patterns.Get(pattern); has || shared {
+			continue
 		}
-		s, ok := h.filters.Get(sub.Pattern)
+		s, ok := h.filters.Get(pattern)
 		if !ok {
-			s = &subscribers{inboxes: inboxSet{}}
-			h.filters.Set(sub.Pattern, s)
+			s = new(subscribers)
+			h.filters.Set(pattern, s)
 		}
-		s.inboxes[in], in.patterns[sub.Pattern] = struct{}{}, struct{}{}
+		in.patterns.Set(pattern, len(s.inboxes))
+		s.inboxes = append(s.inboxes, in)
 	}
 }
 
 func (h *Hub) removeFilter(in *Inbox, pattern string) {
-	delete(in.patterns, pattern)
-	if s, ok := h.filters.Get(pattern); ok {
-		delete(s.inboxes, in)
-		if len(s.inboxes) == 0 {
-			h.filters.Delete(pattern)
-		}
+	i, has := in.patterns.Get(pattern)
+	if !has {
+		return
+	}
+	s, _ := h.filters.Get(pattern)
+	last := len(s.inboxes) - 1
+	s.inboxes[i] = s.inboxes[last]
+	s.inboxes[i].patterns.Set(pattern, i)
+	s.inboxes[last], s.inboxes = nil, s.inboxes[:last]
+	in.patterns.Delete(pattern)
+	if last == 0 {
+		h.filters.Delete(pattern)
 	}
 }
 
 // removeSomeFilters removes as many of an inbox's filters as dispatch can afford to wait for.
 func (h *Hub) removeSomeFilters(in *Inbox) {
-	keep := len(in.patterns) - limits.FiltersPerLock
-	for pattern := range in.patterns {
-		if len(in.patterns) == keep {
+	keep := in.patterns.Len() - limits.FiltersPerLock
+	for pattern := range in.patterns.All() {
+		if in.patterns.Len() == keep {
 			return
 		}
 		h.removeFilter(in, pattern)
@@ -71,7 +78,7 @@ func (in *Inbox) Resume(connected state.Connected) {
 	h := in.hub
 	for part := range slices.Chunk(connected.Subscriptions, limits.FiltersPerLock) {
 		h.mu.Lock()
-		if !in.ended {
+		if !in.ended() {
 			h.addFilters(in, part)
 		}
 		h.mu.Unlock()
@@ -90,6 +97,9 @@ type route struct {
 	routing state.Routing
 	holders [ruleset.Lanes]*queue
 }
+
+// routes has the groups of one filter, by pattern.
+type routes = small.Map[string, *route]
 
 // grant sets the lanes that an inbox holds in one group, as of position at. It needs the inbox's lock.
 func (h *Hub) grant(in *Inbox, granted state.Granted, at ident.Position) {
@@ -113,15 +123,15 @@ func (h *Hub) grant(in *Inbox, granted state.Granted, at ident.Position) {
 // route makes q the holder of exactly those granted lanes that are not being handed over.
 func (h *Hub) route(q *queue, granted state.Granted) {
 	filter, _ := topic.Shared(granted.Pattern)
-	routes, ok := h.routes.Get(filter)
+	byPattern, ok := h.routes.Get(filter)
 	if !ok {
-		routes = map[string]*route{}
-		h.routes.Set(filter, routes)
+		byPattern = new(routes)
+		h.routes.Set(filter, byPattern)
 	}
-	r := routes[granted.Pattern]
-	if r == nil {
+	r, ok := byPattern.Get(granted.Pattern)
+	if !ok {
 		r = new(route)
-		routes[granted.Pattern] = r
+		byPattern.Set(granted.Pattern, r)
 	}
 	for i, holder := range &r.holders {
 		if holder == q {
@@ -134,9 +144,9 @@ func (h *Hub) route(q *queue, granted state.Granted) {
 		}
 	}
 	if !slices.ContainsFunc(r.holders[:], func(holder *queue) bool { return holder != nil }) {
-		delete(routes, granted.Pattern)
+		byPattern.Delete(granted.Pattern)
 	}
-	if len(routes) == 0 {
+	if byPattern.Len() == 0 {
 		h.routes.Delete(filter)
 	}
 }

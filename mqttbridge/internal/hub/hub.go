@@ -56,8 +56,8 @@ type Hub struct {
 	queuedBytes uint64
 	overflows   uint64 // queues that were dropped
 	filters     topic.Index[*subscribers]
-	// routes has the shared groups with a lane on this node, by filter and then by pattern.
-	routes topic.Index[map[string]*route]
+	// routes has the shared groups with a lane on this node, by filter.
+	routes topic.Index[*routes]
 	// toWake are the inboxes that the present commit has given something. Each is woken once, at its end.
 	toWake []*Inbox
 }
@@ -98,39 +98,46 @@ func (h *Hub) dispatch(applied state.Applied) {
 	}
 	h.head.Store(uint64(applied.Head.Position))
 	for _, in := range h.toWake {
-		in.toWake = false
+		in.toWake, in.commitBytes = false, 0
 		in.wake.Raise()
 	}
 	clear(h.toWake)
 	h.toWake = h.toWake[:0]
 }
 
+// detachedBytes is how much of one commit an inbox is given as copies. A message that is not a copy keeps its whole commit
+// in memory while it waits, which is in proportion only if the inbox has a good part of that commit.
+const detachedBytes = limits.BatchBytes / 16
+
 // dispatchMessage queues m once for each inbox with a matching filter, and for the holder of its lane in each group.
 func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position) {
-	var shared *state.Message // The copy is made for the first subscriber.
+	// The first subscriber that needs a copy makes it for all that follow.
+	shared, size := m, m.Size()
 	give := func(q *queue, isBroadcast bool) {
-		if shared == nil {
+		in := q.inbox
+		if shared == m && (in.commitBytes < detachedBytes || size > limits.PageBytes) {
 			shared = m.Detach()
 			if h.island == nil {
 				shared = h.OmitPayload(shared)
 			}
 		}
-		q.add(shared, isBroadcast)
-		h.wakeLater(q.inbox)
+		in.commitBytes = int32(min(int(in.commitBytes)+size, detachedBytes))
+		q.add(shared, size, isBroadcast)
+		h.wakeLater(in)
 	}
 	h.filters.Match(m.Topic, func(s *subscribers) {
 		if skipped := h.skipIfFlooded(s, m, runEnd); skipped {
 			return
 		}
-		for in := range s.inboxes {
-			if in.lastMatch != m.Position && m.Position > in.skippedThrough && !in.ended {
-				in.lastMatch = m.Position
+		for _, in := range s.inboxes {
+			if m.Position > in.givenThrough && !in.ended() {
+				in.givenThrough = m.Position
 				give(&in.own, len(s.inboxes) > broadcastAbove)
 			}
 		}
 	})
-	h.routes.Match(m.Topic, func(routes map[string]*route) {
-		for _, r := range routes {
+	h.routes.Match(m.Topic, func(routes *routes) {
+		for _, r := range routes.All() {
 			if q := r.holders[r.routing.Lane(m)]; q != nil {
 				give(q, false)
 			}
@@ -221,9 +228,11 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 		return
 	}
 	delete(h.byEpoch, in.epoch)
-	delete(h.watchers[in.watched], in)
-	if len(h.watchers[in.watched]) == 0 {
-		delete(h.watchers, in.watched)
+	if in.watched != nil {
+		delete(h.watchers[*in.watched], in)
+		if len(h.watchers[*in.watched]) == 0 {
+			delete(h.watchers, *in.watched)
+		}
 	}
 	if in.connected {
 		h.connected--
@@ -231,14 +240,14 @@ func (h *Hub) end(in *Inbox, at ident.Position, cause error) {
 	if h.island != nil && h.island.byClient[in.client] == in {
 		delete(h.island.byClient, in.client)
 	}
-	if len(in.patterns) <= limits.FiltersPerLock { // Otherwise Inbox.Close removes them.
+	if in.patterns.Len() <= limits.FiltersPerLock { // Otherwise Inbox.Close removes them.
 		h.removeSomeFilters(in)
 	}
 	in.mu.Lock()
 	for pattern, q := range in.groups {
 		h.route(q, state.Granted{Pattern: pattern})
 	}
-	in.ended, in.limit = true, at
+	in.limit = at
 	h.freedBytes.Add(in.bytes) // The connection may never take them.
 	in.mu.Unlock()
 	if cause != nil {

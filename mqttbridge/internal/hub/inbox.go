@@ -13,45 +13,56 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/platform/fair"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/small"
 )
 
 // Signal tells a connection that its inbox has something. Raise must not block.
 type Signal interface{ Raise() }
 
 // Inbox holds one connection's events, a queue for its own subscriptions, and one for each group in which it has lanes.
+// Each connection has one, so the fields are in an order that needs little padding.
 type Inbox struct {
-	hub        *Hub
-	epoch      ident.Epoch
-	wake       Signal
-	interrupt  func(cause error)
-	broadcasts fair.Account
+	hub       *Hub
+	epoch     ident.Epoch
+	wake      Signal
+	interrupt func(cause error)
+	// broadcasts is nil until the first broadcast. Only AwaitBroadcastTurn uses it.
+	broadcasts *fair.Account
 
 	// The hub's lock guards these.
-	client                           string
-	watched                          ident.Epoch
-	patterns                         map[string]struct{}
+	client  string
+	watched *ident.Epoch
+	// patterns has the inbox's index among the subscribers of each of its filters.
+	patterns small.Map[string, int]
+	// givenThrough is the last position that the own queue was given, or that was skipped for it as part of a flood.
+	// It keeps a message that several filters match from being queued twice.
+	givenThrough ident.Position
+	// commitBytes is what the present commit has given the inbox, up to detachedBytes.
+	commitBytes                      int32
 	toWake, connected, willPublished bool
-	// lastMatch keeps a message that several filters match from being queued twice.
-	// skippedThrough is the last position of a flood that the connection is to read from the store.
-	lastMatch, skippedThrough ident.Position
 
-	mu     sync.Mutex
-	head   *atomic.Uint64
-	events []state.SessionEvent
-	own    queue
-	groups map[string]*queue
-	// bytes is what all the queues hold. They hold nothing while stalled is set.
-	bytes   int
+	// The queues hold nothing while stalled is set.
 	stalled bool
-	// ended is set, under both locks, once the inbox gets nothing more. limit is then the last position that it covers.
-	ended bool
+	mu      sync.Mutex
+	head    *atomic.Uint64
+	events  []state.SessionEvent
+	own     queue
+	groups  map[string]*queue
+	// bytes is what all the queues hold.
+	bytes int
+	// limit is set, under both locks, once the inbox gets nothing more. It is then the last position that the inbox covers.
 	limit ident.Position
 }
+
+const noLimit ident.Position = math.MaxUint64
+
+// ended needs one of the two locks.
+func (in *Inbox) ended() bool { return in.limit != noLimit }
 
 // Open returns the inbox of a connection whose connect is about to be appended.
 // The hub calls interrupt, which must not block, when the connection has to end.
 func (h *Hub) Open(epoch ident.Epoch, signal Signal, interrupt func(cause error)) *Inbox {
-	in := &Inbox{hub: h, epoch: epoch, wake: signal, interrupt: interrupt, patterns: map[string]struct{}{}, limit: math.MaxUint64}
+	in := &Inbox{hub: h, epoch: epoch, wake: signal, interrupt: interrupt, limit: noLimit}
 	in.own.inbox = in
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -64,13 +75,13 @@ func (in *Inbox) WatchEnd(other ident.Epoch) {
 	h := in.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if in.ended {
+	if in.ended() {
 		return
 	}
 	if h.watchers[other] == nil {
 		h.watchers[other] = inboxSet{}
 	}
-	in.watched, h.watchers[other][in] = other, struct{}{}
+	in.watched, h.watchers[other][in] = &other, struct{}{}
 }
 
 // Live is the messages that one queue had. Group is "" for the connection's own subscriptions.
@@ -120,7 +131,7 @@ func (in *Inbox) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.end(in, ident.Position(h.head.Load()), nil)
-	for h.removeSomeFilters(in); len(in.patterns) > 0; h.removeSomeFilters(in) {
+	for h.removeSomeFilters(in); in.patterns.Len() > 0; h.removeSomeFilters(in) {
 		h.mu.Unlock()
 		runtime.Gosched()
 		h.mu.Lock()
@@ -131,7 +142,7 @@ func (in *Inbox) Close() {
 func (in *Inbox) Ended() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.ended
+	return in.ended()
 }
 
 // queue has every matching message above the position after. When the inbox is full the queue is emptied and after
@@ -140,16 +151,16 @@ type queue struct {
 	inbox    *Inbox
 	after    ident.Position
 	messages []*state.Message
-	bytes    int
-	// lastTaken is how many messages were taken last time. The next slice starts with that capacity.
-	lastTaken int
 	// unmatched is the positions before the first dropped message, which the subscriber need not read.
-	unmatched    state.Span
+	unmatched state.Span
+	bytes     int32
+	// lastTaken is how many messages were taken last time. The next slice starts with that capacity.
+	lastTaken    uint16
 	hasBroadcast bool
 }
 
 // add takes the inbox's lock, and needs the hub's. The queue's other methods need the inbox's.
-func (q *queue) add(m *state.Message, isBroadcast bool) {
+func (q *queue) add(m *state.Message, size int, isBroadcast bool) {
 	in := q.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -164,9 +175,8 @@ func (q *queue) add(m *state.Message, isBroadcast bool) {
 	if q.messages == nil {
 		q.messages = make([]*state.Message, 0, q.lastTaken)
 	}
-	size := m.Size()
 	in.hub.queuedBytes += uint64(size)
-	q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+size, in.bytes+size
+	q.messages, q.bytes, in.bytes = append(q.messages, m), q.bytes+int32(size), in.bytes+size
 	q.hasBroadcast = q.hasBroadcast || isBroadcast
 }
 
@@ -184,7 +194,7 @@ func (q *queue) drop(first, through ident.Position) {
 func (q *queue) take(head ident.Position) state.LivePage {
 	page := state.LivePage{After: q.after, Unmatched: q.unmatched, LogPage: state.LogPage{Messages: q.messages, Through: max(head, q.after)}}
 	if n := len(q.messages); n > 0 {
-		page.Through, q.lastTaken = max(page.Through, q.messages[n-1].Position), n
+		page.Through, q.lastTaken = max(page.Through, q.messages[n-1].Position), uint16(n)
 	}
 	q.restart(page.Through)
 	return page
@@ -192,9 +202,9 @@ func (q *queue) take(head ident.Position) state.LivePage {
 
 // restart empties the queue, which is then complete above after.
 func (q *queue) restart(after ident.Position) {
-	q.inbox.bytes -= q.bytes
-	if !q.inbox.ended {
-		q.inbox.hub.freedBytes.Add(q.bytes)
+	q.inbox.bytes -= int(q.bytes)
+	if !q.inbox.ended() {
+		q.inbox.hub.freedBytes.Add(int(q.bytes))
 	}
 	q.after, q.messages, q.bytes, q.unmatched, q.hasBroadcast = after, nil, 0, state.Span{}, false
 }

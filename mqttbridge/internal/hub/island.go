@@ -90,7 +90,7 @@ func (h *Hub) Rejoin(head ident.Position, cause error) {
 			in.own.restart(head)
 			in.events = append(in.events, state.SessionEvent{At: head, Change: state.IslandEnded{WillPublished: in.willPublished, AfterSnapshot: missedCommits}})
 		}
-		in.head, in.willPublished, in.lastMatch = h.head, false, 0
+		in.head, in.willPublished, in.givenThrough = h.head, false, 0
 		in.mu.Unlock()
 		in.wake.Raise()
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/fair"
 )
 
 const (
@@ -24,7 +25,10 @@ func (in *Inbox) AwaitBroadcastTurn(ctx context.Context) (end func()) {
 	if !hasBroadcast {
 		return func() {}
 	}
-	turn, err := in.hub.broadcasts.Wait(ctx, &in.broadcasts)
+	if in.broadcasts == nil {
+		in.broadcasts = new(fair.Account)
+	}
+	turn, err := in.hub.broadcasts.Wait(ctx, in.broadcasts)
 	if err != nil {
 		return func() {}
 	}
@@ -63,29 +67,42 @@ func lastBeforeSessionEvent(events []state.Event) (end ident.Position) {
 	return end
 }
 
+// flood is what the hub knows of the load of a filter with many subscribers.
+type flood struct {
+	// deliveries counts the filter's deliveries since it last had one while the node kept up.
+	deliveries int
+	// The filter's messages are skipped up to skippedThrough, and until skipUntil.
+	skippedThrough ident.Position
+	skipUntil      time.Time
+}
+
 // skipIfFlooded leaves m and the rest of its run for the subscribers to read from the store, if it is part of a flood.
 func (h *Hub) skipIfFlooded(s *subscribers, m *state.Message, runEnd ident.Position) (skipped bool) {
-	if m.Position <= s.skippedThrough {
-		return true
-	}
 	if len(s.inboxes) < floodSubscribers || h.island != nil {
 		return false
 	}
-	s.deliveries += len(s.inboxes)
-	if h.IsBehind == nil || !h.IsBehind() {
-		s.deliveries = 0
+	if s.flood == nil {
+		s.flood = new(flood)
 	}
-	if now := time.Now(); s.deliveries > floodDeliveries {
-		s.deliveries, s.skipUntil = 0, now.Add(floodPause)
-	} else if !now.Before(s.skipUntil) {
+	f := s.flood
+	if m.Position <= f.skippedThrough {
+		return true
+	}
+	f.deliveries += len(s.inboxes)
+	if h.IsBehind == nil || !h.IsBehind() {
+		f.deliveries = 0
+	}
+	if now := time.Now(); f.deliveries > floodDeliveries {
+		f.deliveries, f.skipUntil = 0, now.Add(floodPause)
+	} else if !now.Before(f.skipUntil) {
 		return false
 	}
-	s.skippedThrough = runEnd
-	for in := range s.inboxes {
-		if in.skippedThrough < runEnd && !in.ended {
+	f.skippedThrough = runEnd
+	for _, in := range s.inboxes {
+		if in.givenThrough < runEnd && !in.ended() {
 			in.mu.Lock()
 			in.own.drop(m.Position, runEnd)
-			in.skippedThrough, in.own.hasBroadcast = runEnd, len(s.inboxes) > broadcastAbove
+			in.givenThrough, in.own.hasBroadcast = runEnd, len(s.inboxes) > broadcastAbove
 			in.mu.Unlock()
 			h.overflows++
 			h.wakeLater(in)

@@ -36,6 +36,7 @@ const (
 
 // Acknowledge takes the client's PUBACK, PUBREC or PUBCOMP. One that its delivery does not await changes nothing.
 func (s *Session) Acknowledge(ack Ack) AckResult {
+	s.expand()
 	if s.commits() {
 		return s.acknowledgeReceipt(ack)
 	}
@@ -43,10 +44,10 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 		return UnknownID
 	}
 	f, sent := s.window.find(ack.ID)
-	if f == nil || s.held.contains(ack.ID) {
+	if f == nil || s.held.ids.has(ack.ID) {
 		return Accepted
 	}
-	answered, refused := *f, ack.Code >= 0x80 // MQTT's failures start at 0x80.
+	serial, from, refused := f.serial, f.lane, ack.Code >= 0x80 // MQTT's failures start at 0x80.
 	switch {
 	case ack.Kind == Puback && f.Awaits == entry.Puback,
 		ack.Kind == Pubcomp && f.Awaits == entry.Pubcomp,
@@ -66,11 +67,11 @@ func (s *Session) Acknowledge(ack Ack) AckResult {
 	if !sent {
 		s.resendMessages = nil // They no longer line up with toResend.
 	}
-	if s.oldestAcked == 0 || answered.serial < s.oldestAcked {
-		s.oldestAcked = answered.serial
+	if s.oldestAcked == 0 || serial < s.oldestAcked {
+		s.oldestAcked = serial
 	}
-	if answered.lane != nil {
-		s.markWorking(answered.lane.group)
+	if from != nil {
+		s.markWorking(from.group)
 	}
 	return Accepted
 }
@@ -93,7 +94,7 @@ func (s *Session) queuePubrel(f *inflight) {
 	if s.conn.Persistent {
 		r.waitsFor = s.requestProgress()
 	}
-	s.held.pubrels = append(s.held.pubrels, r)
+	s.held.addPubrel(r)
 }
 
 func (s *Session) complete(id ident.PacketID) { s.afterCompletion(s.window.remove(id)) }

@@ -20,7 +20,7 @@
 // A resume starts at [New] and goes on in [Session.Next] (next.go). That sends again what was in flight, and then takes
 // messages from the streams (stream.go, scan.go, group.go), asking for reads on the way (reads.go). The client's answers
 // empty the window (acknowledge.go), and progress.go reports the result. A first reading can skip commit.go (clients
-// that commit), memory.go (large payloads and stalled clients) and island*.go.
+// that commit), memory.go (large payloads and stalled clients), idle.go (quiet clients) and island*.go.
 //
 // # The caller's duties
 //

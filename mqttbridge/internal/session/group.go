@@ -68,10 +68,14 @@ func (l *lane) mayRelease() bool {
 }
 
 // InGroup reports whether the session takes part in a shared group.
-func (s *Session) InGroup() bool { return len(s.groups) > 0 }
+func (s *Session) InGroup() bool {
+	s.expand()
+	return len(s.groups) > 0
+}
 
 // Groups lists the patterns of the shared subscriptions.
 func (s *Session) Groups() (patterns []string) {
+	s.expand()
 	for _, g := range s.groups {
 		if g.filter != nil {
 			patterns = append(patterns, g.pattern)
@@ -82,7 +86,10 @@ func (s *Session) Groups() (patterns []string) {
 
 // DeniedGroup is the pattern of a shared group whose next message the client may not read, or "". The caller must then
 // end the connection, because to skip the message would take it from the whole group.
-func (s *Session) DeniedGroup() string { return s.deniedGroup }
+func (s *Session) DeniedGroup() string {
+	s.expand()
+	return s.deniedGroup
+}
 
 func (s *Session) ensureGroup(pattern string) *group {
 	if s.groupByPattern == nil {
@@ -230,6 +237,7 @@ const (
 // Tick must be called every second while the session is InGroup. It finds the groups in which the member has stalled, so
 // that its lanes go to others. blocked means that a write to the client took the whole second.
 func (s *Session) Tick(blocked bool) {
+	s.expand()
 	minTimeout := minStallSeconds
 	if s.commits() {
 		minTimeout = s.conn.Commits.Timeout

@@ -13,6 +13,9 @@ type holdQueue struct {
 	deliveries []outgoing
 	bytes      int
 	pubrels    []heldAck
+	// ids has the packet ids of both. The client cannot have seen such a packet, so an acknowledgement with its id is
+	// about something else.
+	ids idSet
 }
 
 type outgoing struct {
@@ -32,6 +35,23 @@ type heldAck struct {
 
 func (s *Session) awaitsProgress(d outgoing) bool { return d.waitsFor > s.progressApplied }
 
+func (q *holdQueue) add(d outgoing) {
+	d.size = d.Message.Size()
+	q.deliveries, q.bytes = append(q.deliveries, d), q.bytes+d.size
+	q.ids.add(d.ID)
+}
+
+func (q *holdQueue) addPubrel(r heldAck) {
+	q.pubrels = append(q.pubrels, r)
+	q.ids.add(r.id)
+}
+
+func (q *holdQueue) takePubrel() ident.PacketID {
+	id := pop(&q.pubrels).id
+	q.ids.remove(id)
+	return id
+}
+
 // take returns the first delivery if it is due. A stripped one must first be read again.
 func (q *holdQueue) take(applied progressNumber) (Delivery, Step) {
 	switch {
@@ -42,6 +62,7 @@ func (q *holdQueue) take(applied progressNumber) (Delivery, Step) {
 	}
 	d := pop(&q.deliveries)
 	q.bytes -= d.size
+	q.ids.remove(d.ID)
 	return d.Delivery, Publish
 }
 
@@ -52,18 +73,8 @@ func (q *holdQueue) remove(matches func(outgoing) bool) (ids []ident.PacketID) {
 			return false
 		}
 		ids, q.bytes = append(ids, d.ID), q.bytes-d.size
+		q.ids.remove(d.ID)
 		return true
 	})
 	return ids
-}
-
-// contains reports whether a packet with this id is held. The client cannot have seen that packet, so an
-// acknowledgement with the id is about something else.
-func (q *holdQueue) contains(id ident.PacketID) bool {
-	for i := range q.deliveries {
-		if q.deliveries[i].ID == id {
-			return true
-		}
-	}
-	return slices.ContainsFunc(q.pubrels, func(r heldAck) bool { return r.id == id })
 }

@@ -56,6 +56,7 @@ type islandSubscribe struct {
 // BeforeIsland returns the progress to append ahead of StartIsland, or nil. It is the last report on QoS 2 and on
 // shared groups until the heal. It gives the groups back the QoS 2 messages that StartIsland recalls.
 func (s *Session) BeforeIsland() *entry.Progress {
+	s.expand()
 	if s.urgency == Never && !slices.ContainsFunc(s.groups, func(g *group) bool { return len(g.lanes) > 0 }) {
 		return nil
 	}
@@ -65,6 +66,7 @@ func (s *Session) BeforeIsland() *entry.Progress {
 
 // StartIsland makes the session go on from a fork, with all that needs no quorum.
 func (s *Session) StartIsland(fork state.Island) {
+	s.expand()
 	i := &island{Island: fork, lastClusterProgress: s.progressApplied, mustRebase: s.InGroup()}
 	for _, g := range slices.Clone(s.groups) {
 		s.setLanes(state.Granted{Pattern: g.pattern}, fork.Base)
@@ -74,7 +76,7 @@ func (s *Session) StartIsland(fork state.Island) {
 		s.suspendQoS2()
 		for _, pattern := range s.subs.Filters() {
 			sub, _ := s.subs.Get(pattern)
-			i.mustRebase = i.mustRebase || s.needsRebase(*sub)
+			i.mustRebase = i.mustRebase || s.needsRebase(sub.Start)
 		}
 	}
 	if i.mustRebase {
@@ -118,6 +120,7 @@ func (s *Session) pubrelsAwaitingHeal() int {
 // WindowAwaitsQuorum reports whether the window is full of QoS 2 deliveries whose PUBREL must wait for the heal. The
 // caller must then end the connection, since the next one gets a window without them.
 func (s *Session) WindowAwaitsQuorum() bool {
+	s.expand()
 	pubrels := s.held.pubrels
 	return s.island != nil && len(pubrels) >= s.conn.Window && pubrels[0].waitsFor > s.island.lastClusterProgress
 }
@@ -125,7 +128,8 @@ func (s *Session) WindowAwaitsQuorum() bool {
 func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed) {
 	i := s.island
 	i.subscribes = append(i.subscribes, islandSubscribe{at, change.Version})
-	if s.conn.Persistent && slices.ContainsFunc(change.Subscriptions, s.needsRebase) {
+	needsRebase := func(sub state.Subscription) bool { return s.needsRebase(sub.Start) }
+	if s.conn.Persistent && slices.ContainsFunc(change.Subscriptions, needsRebase) {
 		i.mustRebase, i.rebaseProgress = true, s.requestProgress()
 	} else if s.InGroup() {
 		i.mustRebase, s.urgency = true, Now
@@ -133,13 +137,14 @@ func (s *Session) subscribedOnIsland(at ident.Position, change state.Subscribed)
 	s.markPassedSubscribes()
 }
 
-// needsRebase reports whether the fork may have made sub. That includes one that starts exactly at the base: the island
-// may have logged nothing by then, and the cluster would still start it later.
-func (s *Session) needsRebase(sub state.Subscription) bool { return sub.Start >= s.island.Base }
+// needsRebase reports whether the fork may have made a subscription with this start. That includes one that starts exactly
+// at the base: the island may have logged nothing by then, and the cluster would still start it later.
+func (s *Session) needsRebase(start ident.Position) bool { return start >= s.island.Base }
 
 // AwaitsRebase reports whether all packets must wait for the progress that moves a new subscription back to the base. If
 // the node died between the SUBACK and that, the subscription would start only where the cluster applies the subscribe.
 func (s *Session) AwaitsRebase() bool {
+	s.expand()
 	return s.island != nil && s.progressApplied < s.island.rebaseProgress
 }
 
@@ -224,7 +229,7 @@ func (s *Session) Rejoin(at ident.Position, stored state.Session) bool {
 	if ahead {
 		cursor = stored.Cursor
 	}
-	s.own = stream{cursor: cursor, unreported: true}
+	s.own, s.reported, s.unreported = stream{cursor: cursor}, 0, true
 	s.rebaseSubscriptions(base, at)
 	s.awaitingPosition = map[ident.Version]bool{}
 	for _, f := range s.window.sent {
@@ -251,9 +256,9 @@ func (s *Session) rebaseSubscriptions(base, at ident.Position) {
 		switch {
 		case sub.Scan.At <= base:
 		case sub.Scan.Replays && sub.Scan.Pending:
-			version := sub.Scan.SubscribeVersion
-			sub.Scan = replay.Values(state.Head{Position: at})
-			sub.Scan.SubscribeVersion = version
+			values := replay.Values(state.Head{Position: at})
+			values.SubscribeVersion = sub.Scan.SubscribeVersion
+			sub.Scan.set(values)
 		default:
 			sub.Scan.At = at
 		}

@@ -69,7 +69,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 	if byVersion {
 		s.markServed(m.Stamp.Version)
 	}
-	s.own.consume()
+	s.consumeOwn()
 	return out, Publish
 }
 

@@ -79,6 +79,7 @@ func (l *link) fill(steps int) {
 		}
 	}
 	l.schedule()
+	l.session.Shrink()
 }
 
 // step reports false if the session must wait.
@@ -86,6 +87,7 @@ func (l *link) step() bool {
 	l.resumeReads()
 	s := l.session
 	held := len(s.Waiting())
+	s.Shrink() // It must change nothing, whenever it is called.
 	d, step := s.Next(ident.SteadyTime(l.now))
 	if waiting := s.Waiting(); len(waiting) > held {
 		for _, d := range waiting[held:] {
@@ -210,6 +212,7 @@ func (l *link) hear(n int) {
 		l.observe.answered(l, ack)
 	}
 	l.answers = l.answers[n:]
+	l.session.Shrink()
 }
 
 // work goes on until the connection waits for a commit, or for a client that is stuck.

@@ -34,6 +34,7 @@ func (s *Session) OmitPayloads(omit func(*state.Message) *state.Message) {
 
 // HoldsMessages reports whether ReleaseMessages would free anything.
 func (s *Session) HoldsMessages() bool {
+	s.expand()
 	return len(s.resendMessages) > 0 || s.ownHoldsMessages() || slices.ContainsFunc(s.groups, (*group).holdsMessages) ||
 		slices.ContainsFunc(s.held.deliveries, func(d outgoing) bool { return !d.stripped })
 }
@@ -51,6 +52,7 @@ func (st *stream) holdsMessages() bool { return len(st.page.Messages)+len(st.liv
 // ReleaseMessages frees the messages that can be read again, for a client that has stopped taking them. Each stream
 // that had any is paused until ResumeReads, because it would otherwise read them again at once.
 func (s *Session) ReleaseMessages() {
+	s.expand()
 	s.held.stripMessages()
 	s.resendMessages = nil
 	if s.ownHoldsMessages() {
@@ -93,6 +95,7 @@ func (q *holdQueue) stripMessages() {
 
 // ResumeReads ends the pause that ReleaseMessages began. It must follow each acknowledgement, commit and event.
 func (s *Session) ResumeReads() {
+	s.expand()
 	s.own.paused = false
 	for _, g := range s.groups {
 		g.stream.paused = false

@@ -48,6 +48,7 @@ type Delivery struct {
 
 // Next returns the next step, with the delivery for a Publish or a Release. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
+	s.expand()
 	d, step := s.next(now)
 	d.Meta = s.clusterMeta(d.Meta)
 	if step == Publish && d.Message.Expires {
@@ -59,8 +60,8 @@ func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 // next tries in this order: a PUBREL that is due, a delivery of an earlier connection, a held delivery, and a new one.
 func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 	for {
-		if pubrels := &s.held.pubrels; len(*pubrels) > 0 && (*pubrels)[0].waitsFor <= s.clusterProgress() {
-			return Delivery{ID: pop(pubrels).id}, Release
+		if pubrels := s.held.pubrels; len(pubrels) > 0 && pubrels[0].waitsFor <= s.clusterProgress() {
+			return Delivery{ID: s.held.takePubrel()}, Release
 		}
 		if len(s.window.toResend) == 0 {
 			break
@@ -78,9 +79,7 @@ func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
 		if step != Publish || out.waitsFor == 0 && len(s.held.deliveries) == 0 {
 			return out.Delivery, step
 		}
-		out.size = out.Message.Size()
-		s.held.deliveries = append(s.held.deliveries, out)
-		s.held.bytes += out.size
+		s.held.add(out)
 	}
 	return Delivery{}, Wait
 }
@@ -130,7 +129,7 @@ func (s *Session) mayResend(m *state.Message) bool {
 		return true
 	}
 	var owed, replayed bool
-	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+	s.subs.Match(m.Topic, func(sub *subscription) {
 		owed, replayed = owed || m.Position > sub.Start, replayed || isRequestedReplay(sub)
 	})
 	if replayed && !owed {
@@ -201,7 +200,7 @@ func (s *Session) addMatch(d *Delivery, filter *entry.Filter, m *state.Message) 
 	}
 }
 
-func (s *Session) passesNoLocal(sub *state.Subscription, m *state.Message) bool {
+func (s *Session) passesNoLocal(sub *subscription, m *state.Message) bool {
 	return !sub.NoLocal || m.Client != s.conn.Client
 }
 

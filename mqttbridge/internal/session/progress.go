@@ -2,18 +2,18 @@ package session
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/small"
 )
 
 // progressNumber counts a connection's progress entries from 1. They are applied in that order.
 type progressNumber uint64
 
 // Urgency says when the next progress should be appended.
-type Urgency int
+type Urgency uint8
 
 // The urgencies, in rising order.
 const (
@@ -35,7 +35,7 @@ func (s *Session) noteChange(l *lane) {
 	if l != nil {
 		l.dirty = true
 	} else {
-		s.own.unreported = true
+		s.unreported = true
 	}
 	if l != nil || s.conn.Persistent {
 		s.urgency = max(s.urgency, Soon)
@@ -63,6 +63,7 @@ func (s *Session) BeforeSubscribe() *entry.Progress {
 // LastProgress returns the progress that the connection ends with, or nil if none is needed. It gives the QoS 2
 // messages that were never sent back to their groups.
 func (s *Session) LastProgress() *entry.Progress {
+	s.expand()
 	if !s.conn.Persistent && !s.InGroup() {
 		return nil
 	}
@@ -73,6 +74,7 @@ func (s *Session) LastProgress() *entry.Progress {
 // released lanes. That is needed when an earlier progress may still be on its way: if apply refuses a lane's release in
 // that one, it must refuse the lane's QoS 2 bindings in this one too.
 func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
+	s.expand()
 	s.progressMade++
 	p := &entry.Progress{
 		Cursor: s.clusterPosition(s.own.cursor), LastID: s.window.lastID, Scans: s.scanProgress(), ServedAhead: s.reportServed(),
@@ -93,7 +95,7 @@ func (s *Session) progress(allLanes bool, unsent []outgoing) *entry.Progress {
 	for _, report := range lanes {
 		slices.Sort(report.Pending)
 	}
-	s.own.reported, s.own.unreported = p.Cursor, false
+	s.reported, s.unreported = p.Cursor, false
 	s.urgency, s.replayAborted, s.commit.unrecorded = Never, false, 0
 	return p
 }
@@ -165,7 +167,10 @@ func (g *group) laneProgress(allLanes bool, current progressNumber) (reports []e
 }
 
 func (s *Session) scanProgress() (scans []entry.ScanProgress) {
-	patterns := slices.Collect(maps.Keys(s.finishedScans))
+	var patterns []string
+	for pattern := range s.finishedScans.All() {
+		patterns = append(patterns, pattern)
+	}
 	for _, sub := range s.scans {
 		// A scan of retained values that has not begun needs no report, unless an island has moved it.
 		if sub.Scan.Replays || sub.Scan.After != "" || s.island != nil || s.rejoinProgress != 0 {
@@ -175,16 +180,16 @@ func (s *Session) scanProgress() (scans []entry.ScanProgress) {
 	slices.Sort(patterns)
 	for _, pattern := range patterns {
 		sub, _ := s.subs.Get(pattern)
-		scans = append(scans, entry.ScanProgress{Pattern: pattern, Scan: sub.Scan})
+		scans = append(scans, entry.ScanProgress{Pattern: pattern, Scan: sub.Scan.entry()})
 	}
-	s.finishedScans = nil
+	s.finishedScans, s.mayHaveFinishedReplay = small.Map[string, struct{}]{}, false
 	return scans
 }
 
 // HasUnreportedProgress reports whether a session that cannot be resumed has got further than its last progress says,
 // and has none on its way. Urgency ignores that, since only retention needs to know.
 func (s *Session) HasUnreportedProgress() bool {
-	return !s.conn.Persistent && s.own.unreported && s.progressMade == s.progressApplied
+	return !s.conn.Persistent && s.unreported && s.progressMade == s.progressApplied
 }
 
 // ReportedPosition is a position above which the cluster may believe that the session still needs the log.
@@ -192,5 +197,5 @@ func (s *Session) ReportedPosition() ident.Position {
 	if s.hasFinishedReplay() || s.Replaying() {
 		return 0
 	}
-	return max(s.own.reported, s.conn.Since)
+	return max(s.reported, s.conn.Since)
 }

@@ -12,6 +12,7 @@ import (
 // NeedsInput reports whether a stream has used up all that it was fed, and has no scan due. pattern names a shared
 // subscription, or is "" for the own stream.
 func (s *Session) NeedsInput(pattern string) bool {
+	s.expand()
 	if pattern == "" {
 		return s.own.exhausted() && !s.own.hasLive && s.own.cursor < s.nextScanAt()
 	}
@@ -21,6 +22,7 @@ func (s *Session) NeedsInput(pattern string) bool {
 
 // FeedLive gives a stream that NeedsInput what the hub has dispatched since, which may be more than what matches.
 func (s *Session) FeedLive(pattern string, live state.LivePage) {
+	s.expand()
 	if pattern == "" {
 		s.own.live, s.own.hasLive = live, true
 		s.own.advance(s.nextScanAt())
@@ -70,7 +72,7 @@ func (s *Session) FeedMessages(messages []*state.Message) {
 
 // RetainedToRead is the scan that ReadRetained is to continue.
 func (s *Session) RetainedToRead() entry.ScanProgress {
-	return entry.ScanProgress{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan}
+	return entry.ScanProgress{Pattern: s.scans[0].Pattern, Scan: s.scans[0].Scan.entry()}
 }
 
 // FeedRetained completes ReadRetained.
@@ -85,7 +87,7 @@ func (s *Session) ReplayToRead() (filters []string, scan entry.Scan, skipLate bo
 			filters, skipLate = append(filters, sub.Pattern), skipLate && sub.SkipLate
 		}
 	}
-	return filters, first.Scan, skipLate
+	return filters, first.Scan.entry(), skipLate
 }
 
 // FeedReplay completes ReadReplay, unless AbortReplay does.

@@ -7,7 +7,42 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
+	"github.com/braidmq/braidmq/internal/model/token"
 )
+
+// scan is an entry.Scan, with the large part that only a replay needs behind a pointer.
+type scan struct {
+	SubscribeVersion ident.Version
+	At               ident.Position
+	After            string
+	Pending, Replays bool
+	RequestHash      entry.RequestHash
+	// replayPlace is nil unless Replays is set.
+	*replayPlace
+}
+
+type replayPlace struct {
+	Token token.Token
+	Since ident.CommitTime
+}
+
+func (s *scan) set(e entry.Scan) {
+	s.SubscribeVersion, s.At, s.After, s.Pending, s.Replays, s.RequestHash = e.SubscribeVersion, e.At, e.After, e.Pending, e.Replays, e.RequestHash
+	if e.Replays {
+		if s.replayPlace == nil {
+			s.replayPlace = new(replayPlace)
+		}
+		s.Token, s.Since = e.Token, e.Since
+	}
+}
+
+func (s *scan) entry() entry.Scan {
+	e := entry.Scan{SubscribeVersion: s.SubscribeVersion, At: s.At, After: s.After, Pending: s.Pending, Replays: s.Replays, RequestHash: s.RequestHash}
+	if s.Replays {
+		e.Token, e.Since = s.Token, s.Since
+	}
+	return e
+}
 
 // nextScanAt is the position at which the own stream must pause for its next scan. A scan holds what was logged up to
 // there, so a late message that is committed meanwhile lies above it and comes from the log.
@@ -27,6 +62,11 @@ func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 		sub.Scan.After, s.retainedPage = page.Last, nil
 		if page.Done {
 			s.markFinished(pop(&s.scans))
+			// Each value has asked for a progress. The end needs none, since a resume that repeats the rest finds nothing
+			// again. That is not so once an island has served the session, because the heal moves scans.
+			if s.island != nil || s.rejoinProgress != 0 {
+				s.noteChange(nil)
+			}
 		}
 		return outgoing{}, Publish
 	}
@@ -48,13 +88,10 @@ func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 	return out, Publish
 }
 
-func (s *Session) markFinished(sub *state.Subscription) {
+func (s *Session) markFinished(sub *subscription) {
 	sub.Scan.Pending, sub.Scan.After = false, ""
-	if s.finishedScans == nil {
-		s.finishedScans = map[string]bool{}
-	}
-	s.finishedScans[sub.Pattern] = true
-	s.noteChange(nil)
+	s.finishedScans.Set(sub.Pattern, struct{}{})
+	s.mayHaveFinishedReplay = s.mayHaveFinishedReplay || isRequestedReplay(sub)
 }
 
 func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
@@ -70,7 +107,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 	if !ok {
 		return outgoing{}, Wait
 	}
-	scan := first.Scan
+	scan := first.Scan.entry()
 	if len(page.Items) > 1 {
 		item := pop(&page.Items)
 		scan.Token, scan.Since, scan.After = item.Token, 0, ""
@@ -84,9 +121,9 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 	return out, Publish
 }
 
-func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
+func (s *Session) replayDelivery(first *subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {
 	m, isValue := item.Message, item.Order == state.AsValue
-	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+	s.subs.Match(m.Topic, func(sub *subscription) {
 		if sameReplay(first, sub) && s.passesNoLocal(sub, m) && (isValue || !m.Late || !sub.SkipLate) {
 			s.addMatch(&d, &sub.Filter, m)
 		}
@@ -110,12 +147,12 @@ func (s *Session) replayDelivery(first *state.Subscription, item state.Replayed,
 }
 
 // advanceReplay sets the scan of all the subscriptions that share first's replay.
-func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
-	s.scans = slices.DeleteFunc(s.scans, func(sub *state.Subscription) bool {
+func (s *Session) advanceReplay(first subscription, scan entry.Scan) {
+	s.scans = slices.DeleteFunc(s.scans, func(sub *subscription) bool {
 		if !sameReplay(&first, sub) {
 			return false
 		}
-		sub.Scan = scan
+		sub.Scan.set(scan)
 		if !scan.Pending {
 			s.markFinished(sub)
 		}
@@ -126,22 +163,26 @@ func (s *Session) advanceReplay(first state.Subscription, scan entry.Scan) {
 
 // sameReplay reports whether two subscriptions share one replay. If they were replayed one after the other, a token
 // from the first would skip the history of the second.
-func sameReplay(a, b *state.Subscription) bool {
+func sameReplay(a, b *subscription) bool {
 	return a.Scan.Replays && b.Scan.Replays && a.Scan.SubscribeVersion == b.Scan.SubscribeVersion && a.Scan.RequestHash == b.Scan.RequestHash
 }
 
 // isRequestedReplay is false for retained values, which are sent as a replay too if they need tokens.
-func isRequestedReplay(sub *state.Subscription) bool { return sub.Scan.RequestHash != 0 }
+func isRequestedReplay(sub *subscription) bool { return sub.Scan.RequestHash != 0 }
 
 // Replaying reports whether a replay that the client asked for is unfinished.
 func (s *Session) Replaying() bool {
+	s.expand()
 	s.mayBeReplaying = s.mayBeReplaying && slices.ContainsFunc(s.scans, isRequestedReplay)
 	return s.mayBeReplaying
 }
 
 // hasFinishedReplay reports whether a requested replay has ended since the last progress.
 func (s *Session) hasFinishedReplay() bool {
-	for pattern := range s.finishedScans {
+	if !s.mayHaveFinishedReplay {
+		return false
+	}
+	for pattern := range s.finishedScans.All() {
 		if sub, _ := s.subs.Get(pattern); isRequestedReplay(sub) {
 			return true
 		}
@@ -155,6 +196,7 @@ func (s *Session) AbortReplay() { s.abortReplay(s.scans[0]) }
 
 // AbortReplays aborts, as AbortReplay does, each unfinished replay that has a refused filter.
 func (s *Session) AbortReplays(refused func(filter string) bool) {
+	s.expand()
 	for _, sub := range slices.Clone(s.scans) {
 		if sub.Scan.Pending && isRequestedReplay(sub) && refused(sub.Pattern) {
 			s.abortReplay(sub)
@@ -162,11 +204,11 @@ func (s *Session) AbortReplays(refused func(filter string) bool) {
 	}
 }
 
-func (s *Session) abortReplay(sub *state.Subscription) {
+func (s *Session) abortReplay(sub *subscription) {
 	if sameReplay(s.scans[0], sub) {
 		s.replayPage = nil
 	}
-	scan := sub.Scan
+	scan := sub.Scan.entry()
 	scan.Pending, s.replayAborted = false, true
 	s.advanceReplay(*sub, scan)
 }

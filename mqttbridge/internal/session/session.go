@@ -9,6 +9,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
+	"github.com/braidmq/braidmq/internal/platform/small"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 )
 
@@ -35,27 +36,42 @@ type Connection struct {
 
 // Session is the delivery state of one connection. It is not safe for concurrent use.
 type Session struct {
-	conn   Connection
-	window window
-	growth growth
-	held   holdQueue
-	commit commitState
-	// resendMessages are the messages of the first deliveries in window.toResend.
-	resendMessages []*state.Message
+	conn Connection
+	// subs are the subscriptions that are not shared.
+	subs topic.Index[*subscription]
+	// finishedScans has the current subscriptions whose scans ended since the last progress, and so stays bounded.
+	finishedScans small.Map[string, struct{}]
+	// mayHaveFinishedReplay is false if none of those is a requested replay, which spares hasFinishedReplay a search.
+	mayHaveFinishedReplay bool
 
-	// subs are the subscriptions that are not shared, and own is the stream that serves them.
-	subs topic.Index[*state.Subscription]
+	// reported is the own stream's cursor in the last progress. unreported means that the stream has done more since.
+	unreported                    bool
+	urgency                       Urgency
+	growth                        growth
+	reported                      ident.Position
+	progressMade, progressApplied progressNumber
+
+	// work is nil while the session is idle, and idle then has all that is left of it. See Shrink.
+	*work
+	idle idleState
+}
+
+// work is the state that only a session with something under way has.
+type work struct {
+	window window
+	// own is the stream that serves subs.
 	own  stream
+	held holdQueue
 	// scans are the subscriptions whose scan is unfinished, in log order. A page that is not nil belongs to the first.
-	scans        []*state.Subscription
+	scans        []*subscription
 	retainedPage *state.RetainedPage
 	replayPage   *state.ReplayPage
 	// mayBeReplaying is false if no scan is a requested replay, which spares Replaying a search.
 	mayBeReplaying bool
 	// replayAborted makes the next progress report a replay that was given up.
 	replayAborted bool
-	// finishedScans has the current subscriptions whose scans ended since the last progress, and so stays bounded.
-	finishedScans map[string]bool
+	// resendMessages are the messages of the first deliveries in window.toResend.
+	resendMessages []*state.Message
 
 	groups         []*group
 	groupByPattern map[string]*group
@@ -68,14 +84,20 @@ type Session struct {
 	oldestAcked extension.Serial
 
 	islandState
+	commit commitState
+}
 
-	urgency                       Urgency
-	progressMade, progressApplied progressNumber
+// subscription is what a session needs of a state.Subscription.
+type subscription struct {
+	entry.Filter
+	Start ident.Position
+	Scan  scan
 }
 
 // New resumes a stored session, which is empty for a new client. The deliveries that it had in flight are sent first.
 func New(conn Connection, stored state.Session, subscriptions []state.Subscription) *Session {
-	s := &Session{conn: conn, own: stream{cursor: stored.Cursor}, window: window{lastID: stored.LastID}}
+	s := &Session{conn: conn, idle: idleState{cursor: stored.Cursor, lastID: stored.LastID}}
+	s.expand()
 	for _, f := range stored.Inflight {
 		// A client that commits knows no QoS 2: a delivery that has its PUBREC is done, and any other goes at QoS 1.
 		if s.commits() {
@@ -90,13 +112,14 @@ func New(conn Connection, stored state.Session, subscriptions []state.Subscripti
 	}
 	s.resumeServed(stored.ServedAhead)
 	s.subscribe(subscriptions)
-	slices.SortStableFunc(s.scans, func(a, b *state.Subscription) int { return cmp.Compare(a.Scan.At, b.Scan.At) })
+	slices.SortStableFunc(s.scans, func(a, b *subscription) int { return cmp.Compare(a.Scan.At, b.Scan.At) })
 	return s
 }
 
 // Handle takes one of apply's events. For an Unsubscribed it reports which of the patterns were subscribed. Their
 // deliveries in flight are still completed.
 func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
+	s.expand()
 	switch change := event.Change.(type) {
 	case state.Subscribed:
 		s.growth.pause(len(s.window.sent))
@@ -123,7 +146,9 @@ func (s *Session) Handle(event state.SessionEvent) (existed []bool) {
 }
 
 func (s *Session) subscribe(subscriptions []state.Subscription) {
-	for _, sub := range subscriptions {
+	for i := range subscriptions {
+		sub := &subscription{Filter: subscriptions[i].Filter, Start: subscriptions[i].Start}
+		sub.Scan.set(subscriptions[i].Scan)
 		if _, shared := topic.Shared(sub.Pattern); shared {
 			g := s.ensureGroup(sub.Pattern)
 			g.filter = &sub.Filter
@@ -144,11 +169,11 @@ func (s *Session) subscribe(subscriptions []state.Subscription) {
 		}
 		if existed {
 			sub.Start = old.Start // The stored start is later if an island made it and it is not yet rebased.
+			s.unsubscribe(sub.Pattern)
 		}
-		s.unsubscribe(sub.Pattern)
-		s.subs.Set(sub.Pattern, &sub)
+		s.subs.Set(sub.Pattern, sub)
 		if sub.Scan.Pending {
-			s.scans, s.mayBeReplaying = append(s.scans, &sub), s.mayBeReplaying || isRequestedReplay(&sub)
+			s.scans, s.mayBeReplaying = append(s.scans, sub), s.mayBeReplaying || isRequestedReplay(sub)
 		}
 	}
 }
@@ -170,6 +195,6 @@ func (s *Session) unsubscribe(pattern string) bool {
 			s.retainedPage = nil
 		}
 	}
-	delete(s.finishedScans, pattern)
+	s.finishedScans.Delete(pattern)
 	return s.subs.Delete(pattern)
 }

@@ -19,9 +19,6 @@ type stream struct {
 	hasLive bool
 	// paused lasts from ReleaseMessages to ResumeReads.
 	paused bool
-	// reported is the own stream's cursor in the last progress. unreported means that it has done more since.
-	reported   ident.Position
-	unreported bool
 }
 
 // advance moves the cursor over positions that did not match, but not past limit. Once the page is used up and no gap
@@ -59,8 +56,11 @@ func (st *stream) peek() (*state.Message, Step) {
 	return nil, Wait
 }
 
-func (st *stream) consume() {
-	st.cursor, st.unreported = max(st.cursor, pop(&st.page.Messages).Position), true
+func (st *stream) consume() { st.cursor = max(st.cursor, pop(&st.page.Messages).Position) }
+
+func (s *Session) consumeOwn() {
+	s.own.consume()
+	s.unreported = true
 }
 
 // nextOwn returns the own stream's next step, from the log or from the scan that the cursor has reached. Its callees
@@ -96,13 +96,13 @@ func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
 	if !ok {
 		return outgoing{}, Wait
 	}
-	s.own.consume()
+	s.consumeOwn()
 	return out, Publish
 }
 
 // logDelivery makes one delivery of m for all the subscriptions that match it, or an empty one if m is not to be sent.
 func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
-	s.subs.Match(m.Topic, func(sub *state.Subscription) {
+	s.subs.Match(m.Topic, func(sub *subscription) {
 		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {
 			s.addMatch(&d, &sub.Filter, m)
 		}

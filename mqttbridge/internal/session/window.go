@@ -1,7 +1,9 @@
 package session
 
 import (
+	"math/bits"
 	"slices"
+	"sync"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -13,8 +15,10 @@ import (
 type window struct {
 	// sent were begun or sent again by this connection. toResend were sent only by an earlier one.
 	sent, toResend []inflight
-	inUse          idSet
-	lastID         ident.PacketID
+	// array is nil, or the pooled memory that sent is a part of. All the rest of it is zero.
+	array  *[]inflight
+	inUse  idSet
+	lastID ident.PacketID
 	// lastSerial counts the connection's deliveries. Unlike a packet id, a serial never wraps.
 	lastSerial extension.Serial
 }
@@ -29,7 +33,10 @@ type inflight struct {
 }
 
 // Inflight counts the deliveries that are not complete.
-func (s *Session) Inflight() int { return len(s.window.sent) + len(s.window.toResend) }
+func (s *Session) Inflight() int {
+	s.expand()
+	return len(s.window.sent) + len(s.window.toResend)
+}
 
 func (s *Session) windowFull() bool {
 	if s.commits() {
@@ -37,7 +44,7 @@ func (s *Session) windowFull() bool {
 	}
 	size := s.conn.Window
 	if s.conn.FirstWindow != 0 {
-		size = min(size, s.conn.FirstWindow+s.growth.added+s.pubrelsAwaitingHeal())
+		size = min(size, s.conn.FirstWindow+int(s.growth.added)+s.pubrelsAwaitingHeal())
 	}
 	return len(s.window.sent) >= size
 }
@@ -58,13 +65,41 @@ func (w *window) add(f inflight) ident.PacketID {
 	}
 	w.lastSerial++
 	f.serial = w.lastSerial
-	w.sent = append(w.sent, f)
+	w.push(f)
 	return f.ID
+}
+
+// arrays pools the memory of windows, by the base-2 logarithm of its length. It has space for twice as many deliveries as there are ids.
+var arrays [18]sync.Pool
+
+// push appends to sent. Deliveries leave at the front, so sent keeps reaching the end of its array. It then moves to the start of
+// one that it fills at most half.
+func (w *window) push(f inflight) {
+	if n := len(w.sent); n == cap(w.sent) {
+		size := bits.Len(uint(max(2*n, 2) - 1))
+		array, ok := arrays[size].Get().(*[]inflight)
+		if !ok {
+			array = new(make([]inflight, 1<<size))
+		}
+		copy(*array, w.sent)
+		w.freeArray()
+		w.array, w.sent = array, (*array)[:n]
+	}
+	w.sent = append(w.sent, f)
+}
+
+// freeArray empties sent.
+func (w *window) freeArray() {
+	if w.array != nil {
+		clear(w.sent)
+		arrays[bits.Len(uint(len(*w.array)-1))].Put(w.array)
+		w.array, w.sent = nil, nil
+	}
 }
 
 func (w *window) resend() inflight {
 	f := pop(&w.toResend)
-	w.sent = append(w.sent, f)
+	w.push(f)
 	return f
 }
 
@@ -101,10 +136,15 @@ func (w *window) remove(id ident.PacketID) inflight {
 func (w *window) skipResend(id ident.PacketID) {
 	f := w.remove(id)
 	w.inUse.add(id)
-	w.sent = append(w.sent, f)
+	w.push(f)
 }
 
 func indexOf(list []inflight, id ident.PacketID) int {
+	if len(list) > 0 { // The ids are mostly consecutive.
+		if i := int(id - list[0].ID); i < len(list) && list[i].ID == id {
+			return i
+		}
+	}
 	for i := range list {
 		if list[i].ID == id {
 			return i
@@ -117,11 +157,10 @@ func indexOf(list []inflight, id ident.PacketID) int {
 // with every round trip. The deliveries that were in flight at a SUBACK count as one together. The window thus stays
 // small while a device subscribes to one filter after another, and still grows if it never stops subscribing.
 type growth struct {
-	added                            int
-	inflightAtSuback, completedSince int
+	added, inflightAtSuback, completedSince uint16
 }
 
-func (g *growth) pause(count int) { g.inflightAtSuback, g.completedSince = count, 0 }
+func (g *growth) pause(count int) { g.inflightAtSuback, g.completedSince = uint16(count), 0 }
 
 func (g *growth) completed() {
 	if g.completedSince == 0 || g.completedSince >= g.inflightAtSuback {

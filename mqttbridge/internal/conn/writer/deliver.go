@@ -133,7 +133,7 @@ type readState struct {
 	account fair.Account
 	waiting bool // for a turn, in readInTurn
 	// lookups counts the retained values that were looked up without a turn.
-	lookups int
+	lookups uint8
 }
 
 // readStore carries out a step that reads the store, and reports whether it has. If it is not the connection's
@@ -171,8 +171,8 @@ func (w *Writer) readInTurn() {
 		return
 	}
 	defer w.Wakeup.Raise()
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	w.source.Turn, w.reads.waiting = &turn, false
 	defer w.endReadTurn()
 	if !w.finished {

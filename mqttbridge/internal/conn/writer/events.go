@@ -130,8 +130,8 @@ func (w *Writer) unsubscribe(patterns []string, existed []bool) {
 
 // Commit takes a client's commit request. The reader calls it directly, so that requests do not pile up in the queue.
 func (w *Writer) Commit(id ident.PacketID, request extension.CommitRequest) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	w.session.Commit(id, request)
 	w.endStall()
 	w.scheduleProgress()
@@ -170,10 +170,10 @@ func (w *Writer) RecheckRights() {
 	if w.Conn.WillIsDenied() {
 		w.Conn.End(env.Forbidden("the will's topic is no longer allowed"))
 	}
-	w.mu.Lock()
+	w.lock()
 	w.recheckReplays()
 	groups := w.session.Groups()
-	w.mu.Unlock()
+	w.unlock()
 	if pattern := w.Conn.DeniedGroup(groups); pattern != "" {
 		w.Conn.End(env.GroupForbidden(pattern))
 	}

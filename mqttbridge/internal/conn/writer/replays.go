@@ -4,15 +4,15 @@ package writer
 type replayState struct {
 	hasSlot bool
 	// reserved counts the subscribes that rely on the slot and are not yet applied.
-	reserved int
+	reserved int32
 	// checkedRevision is the revision of the client's rights at the last recheckReplays.
 	checkedRevision uint64
 }
 
 // ReserveReplay holds the slot for one subscribe. It reports false if the node has its limit of replays.
 func (w *Writer) ReserveReplay() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	w.replays.hasSlot = w.replays.hasSlot || w.Shared.Replays.Take(w.node.Limits.Replays)
 	if w.replays.hasSlot {
 		w.replays.reserved++

@@ -11,23 +11,36 @@ const (
 )
 
 type stallState struct {
+	// timer is nil until it is first needed. It stays with the work, and so serves one writer after another.
 	timer              *time.Timer
-	timeout            time.Duration
 	timerRuns, stalled bool
 	// writerIdle is set when the writer has done all it can, so that any message left waits for the client.
 	writerIdle bool
-	// count lets a write see that a stall began while it was blocked.
-	count int
 }
 
 func (w *Writer) startStallTimer(restart bool) {
-	switch s := &w.stall; {
+	const enoughDoublings = 8
+	s, timeout := &w.stall, min(minStallTimeout<<min(w.stalls, enoughDoublings), maxStallTimeout)
+	switch {
 	case w.finished || s.timerRuns && !restart:
 	case s.timer == nil:
-		s.timerRuns, s.timeout, s.timer = true, minStallTimeout, w.after(minStallTimeout, w.beginStall)
+		s.timerRuns, s.timer = true, time.AfterFunc(timeout, w.work.onStallTimer)
 	default:
 		s.timerRuns = true
-		s.timer.Reset(s.timeout)
+		s.timer.Reset(timeout)
+	}
+}
+
+// onStallTimer takes the lock of the work's owner.
+func (k *work) onStallTimer() {
+	w := k.owner.Load()
+	if w == nil {
+		return
+	}
+	w.lock()
+	defer w.unlock()
+	if w.work == k && !w.finished {
+		w.beginStall()
 	}
 }
 
@@ -48,7 +61,7 @@ func (w *Writer) beginStall() {
 	if !waitsForClient { // The node is the slow one, so no packet of the client would end the stall.
 		return
 	}
-	s.stalled, s.count = true, s.count+1
+	s.stalled, w.stalls = true, w.stalls+1
 	w.node.Meters.Stalls.Add(1)
 	w.session.ReleaseMessages()
 	w.Inbox.SetStalled(true)
@@ -63,7 +76,7 @@ func (w *Writer) endStall() {
 	s := &w.stall
 	s.writerIdle = false
 	if s.stalled {
-		s.stalled, s.timeout = false, min(2*s.timeout, maxStallTimeout)
+		s.stalled = false
 		w.session.ResumeReads()
 		w.Inbox.SetStalled(false)
 		w.startStallTimer(true)

@@ -40,6 +40,8 @@ type Shared struct {
 	SysEvery time.Duration
 	// Replays has a slot for each connection that is replaying.
 	Replays throttle.Slots
+
+	spareWork sync.Pool
 }
 
 // Parts is what the connect hands over to a Writer.
@@ -64,22 +66,17 @@ type Writer struct {
 	mu      sync.Mutex
 	session *session.Session
 	source  source.Source
-	out     output
-	// large is nil unless a large payload belongs in out, or is being written.
-	large *largePayload
-	// writingSince is when the write under way began, or zero. After writeFailed nothing more is written.
-	writingSince time.Time
-	writeFailed  bool
-	finished     bool
-	// batch and lives are kept only to reuse their memory.
-	batch pending.Batch
-	lives []hub.Live
+	// work is nil while the writer is idle. See lock.
+	*work
+	// After writeFailed nothing more is written.
+	writeFailed, finished bool
+	// stalls counts the client's stalls.
+	stalls uint32
 	// meteredInflight is the connection's part of the meter of deliveries in flight.
 	meteredInflight int
 
 	reads    readState
 	progress progressState
-	stall    stallState
 	replays  replayState
 	island   islandState
 	// sys is nil unless the client subscribes to $SYS. sysTimer updates it.
@@ -96,14 +93,21 @@ type output struct {
 	hasDelivery bool
 }
 
+func (o *output) takeBuffer() {
+	if o.pooled == nil {
+		o.pooled = buffers.Get().(*[]byte)
+		o.bytes = append((*o.pooled)[:0], o.bytes...)
+	}
+}
+
 // New resumes the session that events[0], a state.Connected, describes. The CONNACK is sent when Run is called.
 func New(parts Parts, settings session.Connection, connack codec.Connack, events []state.SessionEvent) *Writer {
 	node, connected := parts.Conn.Node, events[0].Change.(state.Connected)
 	w := &Writer{Parts: parts, node: node}
 	w.Wakeup.Job = w.Run
 	w.running.Add(1)
-	w.mu.Lock() // The steps below may start timers.
-	defer w.mu.Unlock()
+	w.lock() // The steps below may start timers.
+	defer w.unlock()
 
 	w.Inbox.Resume(connected)
 	w.source = source.Source{Cluster: node.Store, CarriedThrough: connected.Trimmed}
@@ -112,7 +116,8 @@ func New(parts Parts, settings session.Connection, connack codec.Connack, events
 	}
 	settings.Since, settings.Sites, settings.Dropped = events[0].At, w.source.Site, &node.Meters.Dropped
 	w.session = session.New(settings, connected.Session, connected.Subscriptions)
-	w.out.bytes = w.Encoder.Connack(nil, connack)
+	w.out.takeBuffer()
+	w.out.bytes = w.Encoder.Connack(w.out.bytes, connack)
 	w.subscribeSys(connected.Subscriptions, (*sys.Feed).Resume)
 	w.island.untoldLosses = connected.Session.CarriedOver.Lost - connack.Lost
 	w.handleEvents(events[1:])
@@ -140,8 +145,8 @@ func (w *Writer) Run() {
 
 // fillAndFlush takes the lock, and reports whether more is to do.
 func (w *Writer) fillAndFlush() (more bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	more = w.fill()
 	w.flush()
 	return more
@@ -171,10 +176,8 @@ func (w *Writer) fill() (more bool) {
 
 // takeWork handles what is in the queue and in the inbox. It delivers nothing.
 func (w *Writer) takeWork() {
-	if w.out.pooled == nil {
-		w.out.pooled = buffers.Get().(*[]byte)
-		w.out.bytes = append((*w.out.pooled)[:0], w.out.bytes...)
-	}
+	w.expand()
+	w.out.takeBuffer()
 	w.batch, w.stall.writerIdle = w.Queue.Take(w.batch), false
 	for _, answer := range w.batch.Answers {
 		w.sendAck(answer)
@@ -232,7 +235,7 @@ func (w *Writer) write(b []byte, isDelivery bool) {
 	if len(b) == 0 || w.writeFailed {
 		return
 	}
-	stallsBefore := w.stall.count
+	stallsBefore := w.stalls
 	w.startStallTimer(isDelivery)
 	w.writingSince = time.Now()
 	w.mu.Unlock()
@@ -241,7 +244,7 @@ func (w *Writer) write(b []byte, isDelivery bool) {
 	w.mu.Lock()
 	w.writingSince, w.writeFailed = time.Time{}, err != nil
 	// Only the write that stalled ends a stall. A PINGRESP may go through at once to a client that acknowledges nothing.
-	if w.stall.count != stallsBefore {
+	if w.stalls != stallsBefore {
 		w.endStall()
 	}
 }
@@ -255,16 +258,16 @@ func (w *Writer) sendLastPackets() {
 			break
 		}
 		select {
-		case <-w.Wakeup.Signal:
+		case <-w.Wakeup.Raised():
 		case <-timeout:
 			timeout = nil
 		}
 	}
 	if code, ok := errors.AsType[packets.Code](context.Cause(w.Conn.Ctx)); ok {
-		w.mu.Lock()
+		w.lock()
 		w.out.bytes = w.Encoder.Disconnect(w.out.bytes, code)
 		w.flush()
-		w.mu.Unlock()
+		w.unlock()
 	}
 	_ = accept.CloseWrite(w.Socket) // The client may be gone already.
 }
@@ -275,8 +278,8 @@ func (w *Writer) Wait() { w.running.Wait() }
 // after runs do under the lock after d, unless the writer has finished by then.
 func (w *Writer) after(d time.Duration, do func()) *time.Timer {
 	return time.AfterFunc(d, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
+		w.lock()
+		defer w.unlock()
 		if !w.finished {
 			do()
 		}
