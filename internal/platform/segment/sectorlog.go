@@ -2,9 +2,11 @@ package segment
 
 import (
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -34,15 +36,22 @@ type SectorConfig struct {
 // An append therefore only overwrites, and its sync has no metadata to wait for. The file after the
 // one that is being written always exists, which is how the loss of the newest files is noticed.
 // Any files after that one are spares.
+//
+// Writes bypass the kernel's cache where they can. A record is synced at once and seldom read, so a
+// cached copy would only cost time and memory.
 type SectorLog struct {
 	config SectorConfig
 	files  *Set[uint64]
 	// firstChecked is the first file that OpenSectorLog read. Earlier ones may hold anything, and are never reused.
 	firstChecked uint64
 
-	// appending is held by the writer of files, and guards buffer.
+	// appending is held by the writer of files, and guards the three fields that follow it.
 	appending sync.Mutex
 	buffer    []byte
+	// current is the file that was written last.
+	current *Segment[uint64]
+	// lastPage has the sectors that precede end in its page.
+	lastPage []byte
 	// renaming is held to add, rename or remove a file. It is taken after appending.
 	renaming sync.Mutex
 
@@ -85,58 +94,93 @@ func (l *SectorLog) Append(parts ...[]byte) (Address, error) {
 	record, size := encodeRecord(parts)
 	at := l.End()
 	end := at + sectorsFor(size)
-	for l.endFile() <= l.fileOf(end-1)+1 {
-		l.renaming.Lock()
-		err := l.writeBlankFile(l.endFile())
-		l.renaming.Unlock()
-		if err != nil {
-			return 0, err
-		}
+	if err := l.extendTo(l.fileOf(end-1) + 1); err != nil {
+		return 0, err
 	}
+	var lastPage []byte
 	for from := at; from < end; {
 		to := min(end, l.startOf(l.fileOf(from)+1))
-		if err := l.write(from, to, at, &record); err != nil {
+		var err error
+		if lastPage, err = l.write(from, to, at, &record); err != nil {
 			return 0, err
 		}
 		from = to
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.end = end
+	l.end, l.lastPage = end, append(l.lastPage[:0], lastPage...)
 	return at, nil
 }
 
+// AddSpare makes a spare file if there is none, so that Append need not wait for one. It does not hold up an
+// Append that has the files it needs. Errors are as for Append.
+func (l *SectorLog) AddSpare() error { return l.extendTo(l.fileOf(l.End()) + 2) }
+
+// extendTo adds blank files until there is one with this number.
+func (l *SectorLog) extendTo(file uint64) (err error) {
+	for err == nil && l.endFile() <= file {
+		l.renaming.Lock()
+		if next := l.endFile(); next <= file {
+			err = l.writeBlankFile(next)
+		}
+		l.renaming.Unlock()
+	}
+	return err
+}
+
 // write fills a range of sectors in one file with the next bytes of the record that starts at owner, and syncs them.
-// It writes whole pages, so that the kernel never has to fetch the rest of one from the disk.
-func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) error {
+// It writes whole pages, and returns the sectors that are in use in a last page that it has not filled.
+func (l *SectorLog) write(from, to, owner Address, record *net.Buffers) (lastPage []byte, _ error) {
 	file, err := l.files.Writable(l.fileOf(from))
 	if err != nil {
-		return err
+		return nil, err
+	}
+	if file != l.current {
+		l.current = file
+		bypassCache(file.Data)
+	}
+	// A write to a file that has been cut short would succeed.
+	if size, err := sizeOf(file.Data); err != nil {
+		return nil, err
+	} else if size < int64(l.config.FileBytes) {
+		return nil, l.cutShort(file.Number)
 	}
 	offset := l.offsetOf(from)
 	earlier := offset % pageSize // These bytes of earlier records are written again unchanged, so a torn write cannot harm them.
 	used := earlier + int(to-from)*sectorSize
 	size := (used + pageSize - 1) / pageSize * pageSize
 	if len(l.buffer) < size {
-		l.buffer = make([]byte, size)
+		l.buffer = alignedBuffer(size)
 	}
 	pages := l.buffer[:size]
-	// A write to a file that has been cut short would succeed, so its last byte is read first.
-	if err := l.readAt(file, pages[:1], l.config.FileBytes-1); err != nil {
-		return err
-	}
-	if err := l.readAt(file, pages[:earlier], offset-earlier); err != nil {
-		return err
-	}
+	copy(pages, l.lastPage[:earlier])
 	fill(pages[earlier:used], offset, owner, record)
 	fill(pages[used:], offset-earlier+used, 0, new(net.Buffers))
 	if _, err := file.Data.WriteAt(pages, int64(offset-earlier)); err != nil {
-		return err
+		return nil, err
 	}
 	if err = l.files.Sync(); err == nil && l.offsetOf(to) == 0 {
 		err = l.files.Close() // The file is full, and the next Sync need not include it.
 	}
-	return asFatal(err)
+	return pages[used-used%pageSize : used], asFatal(err)
+}
+
+// alignedBuffer returns size bytes that start at a page of memory, as bypassCache needs.
+func alignedBuffer(size int) []byte {
+	b := make([]byte, size+pageSize)
+	return b[pageSize-uintptr(unsafe.Pointer(&b[0]))%pageSize:][:size]
+}
+
+// sizeOf avoids Stat for a real file, because after one Linux journals the time of the next write.
+func sizeOf(file vfs.File) (int64, error) {
+	if seeker, ok := file.(io.Seeker); ok {
+		return seeker.Seek(0, io.SeekEnd)
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
 }
 
 // asFatal hides the kind of a sync's error. A failed sync may have dropped data, so it must not
@@ -156,8 +200,9 @@ func (l *SectorLog) writeBlankFile(number uint64) error {
 	if err != nil {
 		return err
 	}
-	// Larger writes would make the kernel cache the file in large folios, which are slower to sync.
-	buffer := make([]byte, 32*pageSize)
+	bypassCache(file)
+	// Where the kernel does cache the file, larger writes would make it use large folios, which are slower to sync.
+	buffer := alignedBuffer(min(64*pageSize, l.config.FileBytes))
 	for offset := 0; offset < l.config.FileBytes && err == nil; offset += len(buffer) {
 		sectors := buffer[:min(len(buffer), l.config.FileBytes-offset)]
 		fill(sectors, offset, 0, new(net.Buffers))

@@ -76,7 +76,7 @@ func (m *model) trimToLast() error {
 	return m.log.Trim(m.start)
 }
 
-// steps fills files to the byte, spans several, and both reuses and deletes trimmed ones.
+// steps fills files to the byte, spans several, adds a spare, and both reuses and deletes trimmed ones.
 func (m *model) steps() (steps []func() error) {
 	for _, size := range []int{1, 14*sectorBody - recordHeader, 0, 700, 5 * fileBytes, 90, -1, 3000, fileBytes, 489, -1, 2 * fileBytes, 20} {
 		if size < 0 {
@@ -85,7 +85,7 @@ func (m *model) steps() (steps []func() error) {
 			steps = append(steps, func() error { return m.add(size) })
 		}
 	}
-	return steps
+	return slices.Insert(steps, 3, func() error { return m.log.AddSpare() })
 }
 
 func (m *model) run() {
@@ -377,6 +377,59 @@ func TestSteadyAppendTakesOneWriteAndOneSyncAndNoNewFile(t *testing.T) {
 		if names, _ := disk.List(dir); len(names) > 1+m.log.config.SpareFiles {
 			t.Fatalf("the log has kept the files %v", names)
 		}
+	}
+}
+
+func TestAppendNeitherWaitsForASpareNorWritesAFileOnceThereIsOne(t *testing.T) {
+	t.Parallel()
+	var m *model
+	created, overtake := 0, false
+	fsys := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind != errorfs.OpCreate || !strings.HasSuffix(op.Path, ".tmp") {
+			return nil
+		}
+		if created++; overtake {
+			return m.add(1) // This would deadlock if AddSpare held a lock that Append needs.
+		}
+		return nil
+	}))
+	m = newModel(t, fsys)
+	must(t, m.add(1))
+	created, overtake = 0, true
+	must(t, errors.Join(m.log.AddSpare(), m.log.AddSpare()))
+	overtake = false
+	if created != 1 {
+		t.Fatalf("two calls made %d spares", created)
+	}
+	if must(t, m.add(fileBytes)); created != 1 {
+		t.Error("an append made a file although there was a spare")
+	}
+	m.reopened("after the spare was used", fsys)
+}
+
+// On a real disk the writes may bypass the cache, which the reads use.
+func TestRecordsOnARealDiskReadBackWhileItIsWrittenAndAfterARestart(t *testing.T) {
+	t.Parallel()
+	config, records := SectorConfig{FS: vfs.Default, Dir: t.TempDir(), FileBytes: fileBytes}, map[Address]string{}
+	for range 3 {
+		found := map[Address]string{}
+		l, err := OpenSectorLog(config, FirstAddress, func(at Address, data []byte) error {
+			found[at] = string(data)
+			return nil
+		})
+		if must(t, err); !maps.Equal(found, records) {
+			t.Fatalf("found %d records, want %d unchanged", len(found), len(records))
+		}
+		m := &model{t: t, log: l, records: records, count: len(records)}
+		for _, size := range []int{1, 700, 2, fileBytes, 3} {
+			must(t, errors.Join(m.add(size), l.Verify(t.Context())))
+			for at, want := range records {
+				if got, err := l.Read(at, 0, len(want)); err != nil || string(got) != want {
+					t.Fatalf("record %d reads wrongly (%v)", at, err)
+				}
+			}
+		}
+		must(t, l.Close())
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"slices"
 
 	"github.com/braidmq/braidmq/internal/platform/damage"
@@ -30,14 +31,26 @@ func OpenSectorLog(config SectorConfig, start Address, visit func(at Address, da
 	}
 	// The last run may have ended before it synced the last name or record, or because that sync
 	// failed. The record is written again, since a second sync alone could succeed without the data.
-	if err = l.files.Sync(); err == nil && last != nil {
+	if last != nil {
 		l.end -= sectorsFor(recordHeader + len(last))
+	}
+	if err = cmp.Or(l.files.Sync(), l.loadLastPage()); err == nil && last != nil {
 		_, err = l.Append(last)
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+func (l *SectorLog) loadLastPage() error {
+	offset := l.offsetOf(l.end)
+	l.lastPage = make([]byte, offset%pageSize)
+	if l.fileOf(l.end) >= l.endFile() { // Append will make a blank file.
+		fill(l.lastPage, offset-len(l.lastPage), 0, new(net.Buffers))
+		return nil
+	}
+	return l.readAt(l.fileOf(l.end), l.lastPage, offset-len(l.lastPage))
 }
 
 // replay visits the records, moves l.end past them, and returns the last one.
@@ -172,13 +185,7 @@ func (l *SectorLog) scan(from, to Address, visit func(a Address, sector []byte) 
 		if len(buffer) < size {
 			buffer = make([]byte, size)
 		}
-		file, err := l.files.Open(l.config.FS, number)
-		if errors.Is(err, fs.ErrNotExist) {
-			return l.damaged(number, "it is missing")
-		} else if err != nil {
-			return err
-		}
-		if err := errors.Join(l.readAt(file, buffer[:size], offset), file.Close()); err != nil {
+		if err := l.readAt(number, buffer[:size], offset); err != nil {
 			return err
 		}
 		for i := 0; i < size; i, from = i+sectorSize, from+1 {
@@ -194,15 +201,26 @@ func (l *SectorLog) scan(from, to Address, visit func(a Address, sector []byte) 
 	return nil
 }
 
-func (l *SectorLog) readAt(file *Segment[uint64], into []byte, offset int) error {
+func (l *SectorLog) readAt(number uint64, into []byte, offset int) error {
+	file, err := l.files.Open(l.config.FS, number)
+	if errors.Is(err, fs.ErrNotExist) {
+		return l.damaged(number, "it is missing")
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
 	n, err := file.Data.ReadAt(into, int64(offset))
 	switch {
 	case n == len(into):
 		return nil
 	case err == nil || fsutil.IsMissing(err):
-		return l.damaged(file.Number, "it was cut short, from %d bytes", l.config.FileBytes)
+		return l.cutShort(number)
 	}
-	return l.damaged(file.Number, "it cannot be read (%s)", err.Error())
+	return l.damaged(number, "it cannot be read (%s)", err.Error())
+}
+
+func (l *SectorLog) cutShort(file uint64) error {
+	return l.damaged(file, "it was cut short, from %d bytes", l.config.FileBytes)
 }
 
 func (l *SectorLog) lostRecord(a Address) error {

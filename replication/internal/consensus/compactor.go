@@ -23,10 +23,12 @@ const (
 
 // compactor takes a snapshot after every limits.SnapshotBytes of log, and trims the log to the last
 // few snapshots. Raft itself would count entries, which differ in size by a factor of a million.
+// It also keeps a spare file ready while the log grows, which is until trimming has freed enough files.
 type compactor struct {
 	snapshots *snapshots
 	settings  *settings // This is set once Raft has started.
 	due       wake.Signal
+	spareDue  wake.Signal
 	// bytes is how much was applied since due was last raised. Only the FSM's goroutine uses it.
 	bytes int
 
@@ -36,11 +38,16 @@ type compactor struct {
 }
 
 func newCompactor(s *snapshots) *compactor {
-	return &compactor{snapshots: s, due: wake.NewSignal(), taken: []uint64{s.index()}}
+	return &compactor{snapshots: s, due: wake.NewSignal(), spareDue: wake.NewSignal(), taken: []uint64{s.index()}}
 }
 
 func (c *compactor) count(applied *raft.Log) {
+	const spareEvery = limits.RaftSegmentBytes / 4
+	before := c.bytes
 	c.bytes += raftlog.Size(applied)
+	if c.bytes/spareEvery > before/spareEvery {
+		c.spareDue.Raise()
+	}
 	if c.bytes >= limits.SnapshotBytes {
 		c.bytes = 0
 		c.due.Raise()
@@ -54,6 +61,13 @@ func (c *compactor) count(applied *raft.Log) {
 }
 
 func (c *compactor) run(ctx context.Context, logger *slog.Logger) {
+	var sparing sync.WaitGroup
+	defer sparing.Wait()
+	sparing.Go(func() {
+		for wake.Await(ctx, c.spareDue) {
+			c.snapshots.log.AddSpare()
+		}
+	})
 	for wake.Await(ctx, c.due) {
 		err := c.compact(ctx, logger)
 		if err != nil && ctx.Err() == nil && c.snapshots.log.Full() == nil {

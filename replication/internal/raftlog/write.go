@@ -170,6 +170,16 @@ func (l *Log) remove(indexes span, isTail bool) (removed bool, _ error) {
 	return err == nil, err
 }
 
+// AddSpare prepares a file for later appends, if none is ready. It leaves a full disk for an append to find.
+func (l *Log) AddSpare() {
+	if l.Err() != nil || l.Full() != nil {
+		return
+	}
+	if err := l.segments.AddSpare(); !fsutil.IsFull(err) {
+		_ = l.afterWrite(err) // Err reports it from now on.
+	}
+}
+
 func (l *Log) freeFiles() error {
 	start, err := l.store(nil)
 	if err != nil {
