@@ -31,14 +31,12 @@ func NewClock(now func() time.Time) *Clock { return &Clock{now: now} }
 
 // Next returns a version above all that the clock has given or observed.
 func (c *Clock) Next() Version {
-	wall := uint64(CommitTimeOf(c.now()).Version())
-	for {
-		last := c.last.Load()
-		if next := max(last+1, wall); c.last.CompareAndSwap(last, next) {
-			return Version(next)
-		}
-	}
+	c.Observe(max(CommitTimeOf(c.now()).Version(), 1) - 1)
+	return c.Increment()
 }
+
+// Increment is Next without reading the time, for a caller that has only just called Next.
+func (c *Clock) Increment() Version { return Version(c.last.Add(1)) }
 
 // Peek returns what Next would return. It does not advance the clock, so a wrong wall time leaves no trace.
 func (c *Clock) Peek() Version {

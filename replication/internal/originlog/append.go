@@ -83,6 +83,7 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	if l.closed {
 		return ErrClosed
 	}
+	wasEmpty := len(l.queue) == 0
 	l.enqueue(cost)
 
 	// In memory the shipper takes the queue, and on disk runWriter does.
@@ -96,17 +97,29 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 	if acknowledge != nil {
 		acks.add(waiter{seq: l.last, acknowledge: acknowledge, cancelled: ctx.Done()}, l.queue[len(l.queue)-1].First)
 	}
-	consumer.Raise()
+	if wasEmpty || l.batchIsFull(int64(l.queueBytes)) { // No other entry changes what the consumer may take.
+		consumer.Raise()
+	}
 	return nil
 }
 
 // encode gives e a version and encodes it for enqueue. That is done under the lock, so that versions rise with seqs.
 func (l *Log) encode(e entry.Entry) (cost int) {
-	e.Version = l.clock.Next()
+	e.Version = l.nextVersion()
 	if len(l.queue) == 0 {
 		l.encoder.startBatch()
 	}
 	return entry.Cost(l.encoder.stage(e))
+}
+
+// nextVersion reads the cluster's time at most once in clockReuse, because that costs as much as the rest of an append.
+func (l *Log) nextVersion() ident.Version {
+	const clockReuse = 50 * time.Microsecond // Versions have only milliseconds.
+	if len(l.queue) > 0 && time.Since(l.clockReadAt) < clockReuse {
+		return l.clock.Increment()
+	}
+	l.clockReadAt = time.Now()
+	return l.clock.Next()
 }
 
 // enqueue gives the next seq to the entry that was encoded last, and adds it to the newest batch or a new one.

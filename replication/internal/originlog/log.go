@@ -43,6 +43,7 @@ type Log struct {
 	// last is the newest entry, and applied the newest that this node has applied.
 	last, applied ident.Seq
 	closed        bool
+	clockReadAt   time.Time
 	// gapsHandledThrough is the newest entry of the connections that were ended because of a gap.
 	gapsHandledThrough ident.Seq
 

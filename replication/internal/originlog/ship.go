@@ -76,8 +76,11 @@ func (l *Log) nextFromDisk(onlyFull bool) (entry.Batch, error) {
 
 // mayShip ignores the window of a closed log, which may never be told what is applied.
 func (l *Log) mayShip(onlyFull bool, unshippedBytes int64) bool {
-	batchIsFull := unshippedBytes >= limits.BatchBytes || l.gathered >= l.window.BatchCost()
-	return (l.closed || l.window.Open()) && (batchIsFull || !onlyFull)
+	return (l.closed || l.window.Open()) && (!onlyFull || l.batchIsFull(unshippedBytes))
+}
+
+func (l *Log) batchIsFull(unshippedBytes int64) bool {
+	return unshippedBytes >= limits.BatchBytes || l.gathered >= l.window.BatchCost()
 }
 
 func (l *Log) noteShipped(last ident.Seq, cost int) {

@@ -17,15 +17,15 @@ const (
 	waitersAtOnce = 256
 )
 
-// waiter is the acknowledgement of one entry.
+// waiter is the acknowledgement of one entry. Few waiters have times, so those are pointers.
 type waiter struct {
 	seq         ident.Seq
 	acknowledge func()
 	// cancelled closes when the append's context ends, and cancelledAt is when prune first saw that.
 	cancelled   <-chan struct{}
-	cancelledAt time.Time
+	cancelledAt *time.Time
 	// appendedAt is set only for the first waiter of each batch, whose latency is measured.
-	appendedAt time.Time
+	appendedAt *time.Time
 }
 
 // waiters is a queue of acknowledgements, in the order of their seqs.
@@ -38,7 +38,7 @@ type waiters struct {
 // add appends the waiter of an entry whose batch starts at batchFirst.
 func (ws *waiters) add(w waiter, batchFirst ident.Seq) {
 	if n := len(ws.list); n == 0 || ws.list[n-1].seq < batchFirst {
-		w.appendedAt = time.Now()
+		w.appendedAt = new(time.Now())
 	}
 	if len(ws.list) > ws.pruneAt {
 		ws.prune()
@@ -56,12 +56,12 @@ func (ws *waiters) prune() {
 	for i := range ws.list {
 		select {
 		case <-ws.list[i].cancelled:
-			ws.list[i].cancelledAt = cmp.Or(ws.list[i].cancelledAt, now)
+			ws.list[i].cancelledAt = cmp.Or(ws.list[i].cancelledAt, &now)
 		default:
 		}
 	}
 	ws.list = slices.DeleteFunc(ws.list, func(w waiter) bool {
-		return !w.cancelledAt.IsZero() && now.Sub(w.cancelledAt) > cancelledWaiterGrace
+		return w.cancelledAt != nil && now.Sub(*w.cancelledAt) > cancelledWaiterGrace
 	})
 	ws.pruneAt = 2 * len(ws.list)
 }
@@ -87,8 +87,8 @@ func acknowledgeAll(due []waiter, fenced []ident.Seq, latency *meter.Latency) {
 		if _, isFenced := slices.BinarySearch(fenced, w.seq); isFenced {
 			continue
 		}
-		if !w.appendedAt.IsZero() {
-			latency.Since(w.appendedAt)
+		if w.appendedAt != nil {
+			latency.Since(*w.appendedAt)
 		}
 		w.acknowledge()
 	}
