@@ -79,11 +79,14 @@ func (b Batch) Check() error {
 }
 
 // Append implements Command.
-func (b Batch) Append(out []byte) []byte {
+func (b Batch) Append(out []byte) []byte { return append(b.AppendHeader(out), b.Body...) }
+
+// AppendHeader appends the part of the batch's encoding that precedes its Body.
+func (b Batch) AppendHeader(out []byte) []byte {
 	out = appendOrigin(wire.AppendUint(out, kindBatch), b.Origin)
 	out = wire.AppendUint(out, b.First)
 	out = wire.AppendUint(out, b.Count)
-	return wire.AppendBytes(out, b.Body)
+	return wire.AppendUint(out, uint64(len(b.Body)))
 }
 
 // Seal ends an origin for good. It ends that origin's connections, and no later entry of it is applied.

@@ -24,6 +24,7 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/testkit/eventually"
+	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
 	"github.com/braidmq/braidmq/replication/internal/raftnet"
@@ -159,7 +160,7 @@ func (n *node) commit() error { return n.CommitAsLeader(n.cluster.t.Context(), e
 
 // propose has the node log one commit, and returns its index without waiting for a quorum.
 func (n *node) propose() uint64 {
-	n.submit(n.ctx, entry.Barrier{}.Append(nil))
+	n.submit(n.ctx, forward.Encode(entry.Barrier{}))
 	time.Sleep(2 * gatherTime)
 	return n.raft.LastIndex()
 }

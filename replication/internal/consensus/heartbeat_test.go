@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/replication/internal/forward"
 	"github.com/braidmq/braidmq/replication/internal/raftnet"
 )
 
@@ -90,7 +91,7 @@ func TestBusyFollowerKeepsItsLeaderAndIsHeard(t *testing.T) {
 	for name, occupy := range map[string]func(leader, follower *node) (finish func() error){
 		"a slow sync": func(leader, follower *node) func() error {
 			follower.syncDelay.Store(int64(busyFor))
-			proposal := leader.submit(leader.ctx, entry.Barrier{}.Append(nil))
+			proposal := leader.submit(leader.ctx, forward.Encode(entry.Barrier{}))
 			return func() error { _, err := proposal(); return err }
 		},
 		"a slow snapshot": func(leader, follower *node) func() error {

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"time"
@@ -19,7 +20,7 @@ const gatherTime = 5 * time.Millisecond
 
 // proposal is one command on its way into the log. Its index and err are set when done is closed.
 type proposal struct {
-	encoded []byte
+	encoded forward.Encoded
 	done    chan struct{}
 	index   ident.Index
 	err     error
@@ -35,7 +36,7 @@ type round struct {
 // CommitAsLeader commits a command of the leader's own, and waits until this node has applied it. It fails
 // unless this node leads: the command is never passed to another leader, who might decide otherwise.
 func (g *Group) CommitAsLeader(ctx context.Context, command entry.Command) error {
-	index, err := g.submit(g.ctx, command.Append(nil))()
+	index, err := g.submit(g.ctx, forward.Encode(command))()
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func (g *Group) CommitAsLeader(ctx context.Context, command entry.Command) error
 }
 
 // submit is a forward.Proposer. Its ctx must end no later than the Group's.
-func (g *Group) submit(ctx context.Context, encoded []byte) forward.Proposal {
+func (g *Group) submit(ctx context.Context, encoded forward.Encoded) forward.Proposal {
 	p := &proposal{encoded: encoded, done: make(chan struct{})}
 	select {
 	case g.proposals <- p:
@@ -78,12 +79,12 @@ func (g *Group) propose() {
 		case first = <-g.proposals:
 		}
 		awaitClock()
-		proposals, size := gather(first, g.proposals, last)
-		const stampSize = 32
-		data := stamper.beginCommit(make([]byte, 0, stampSize+size))
+		proposals := gather(first, g.proposals, last)
+		parts := append(make([][]byte, 0, 8), stamper.beginCommit(nil))
 		for _, p := range proposals {
-			data = append(data, p.encoded...)
+			parts = append(parts, p.encoded.Head, p.encoded.Tail)
 		}
+		data := bytes.Join(parts, nil)
 		g.config.Log.Meters.Uncommitted.Add(1)
 		last = round{proposals: proposals, began: time.Now()}
 		g.appending <- struct{}{}
@@ -100,8 +101,8 @@ func (g *Group) propose() {
 // gather collects proposals until this node has applied the last round, because each commit costs every
 // node a sync. Waiting only until that round is committed is safe, but was measured to be slower.
 // It stops early at limits.BatchBytes, and after gatherTime, so that commits overlap on a slow link.
-func gather(first *proposal, more <-chan *proposal, last round) (proposals []*proposal, size int) {
-	proposals, size = []*proposal{first}, len(first.encoded)
+func gather(first *proposal, more <-chan *proposal, last round) []*proposal {
+	proposals, size := []*proposal{first}, first.encoded.Size()
 	var applied <-chan struct{}
 	var overdue <-chan time.Time
 	if left := gatherTime - time.Since(last.began); left > 0 {
@@ -110,14 +111,14 @@ func gather(first *proposal, more <-chan *proposal, last round) (proposals []*pr
 	for size < limits.BatchBytes && (applied != nil || len(more) > 0) {
 		select {
 		case p := <-more:
-			proposals, size = append(proposals, p), size+len(p.encoded)
+			proposals, size = append(proposals, p), size+p.encoded.Size()
 		case <-applied:
 			applied = nil
 		case <-overdue:
 			applied = nil
 		}
 	}
-	return proposals, size
+	return proposals
 }
 
 // finish gives a round's result to its proposals. A round that has failed may be committed all the same. Its origins

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/replication/internal/forward"
 )
 
 func TestEntryGathersOnlyWhileTheLastIsUncommittedAndYoung(t *testing.T) {
@@ -27,7 +28,7 @@ func TestEntryGathersOnlyWhileTheLastIsUncommittedAndYoung(t *testing.T) {
 			more <- new(proposal)
 			defer time.AfterFunc(soon, func() { more <- new(proposal) }).Stop()
 			defer time.AfterFunc(c.commitsIn, func() { close(last.proposals[0].done) }).Stop()
-			got, _ := gather(&proposal{encoded: make([]byte, c.size)}, more, last)
+			got := gather(&proposal{encoded: forward.Encoded{Tail: make([]byte, c.size)}}, more, last)
 			if waited := time.Since(began); len(got) != c.want || waited != c.waits {
 				t.Errorf("%s: %d proposals after %v, want %d after %v", name, len(got), waited, c.want, c.waits)
 			}

@@ -2,7 +2,7 @@
 //
 // Commands are pipelined, each as a 4-byte length and its encoding. The leader confirms each, in order, with the 8-byte
 // index of its commit. After any failure it closes the stream, so a confirmation implies that all earlier commands of
-// that stream were committed too.
+// that stream were committed too. The confirmation of a small batch may be a little late (serve.go).
 package forward
 
 import (
@@ -25,7 +25,21 @@ const Timeout = 10 * time.Second
 
 // Proposer queues an encoded command for the leader's next commit. It waits while that queue is
 // full. Both that wait and the Proposal's end with ctx.
-type Proposer func(ctx context.Context, encoded []byte) Proposal
+type Proposer func(ctx context.Context, encoded Encoded) Proposal
+
+// Encoded is the encoding of a command. It has two parts, so that a batch's body is first copied into its commit.
+type Encoded struct{ Head, Tail []byte }
+
+// Encode returns an encoding that may alias the command.
+func Encode(command entry.Command) Encoded {
+	if batch, ok := command.(entry.Batch); ok {
+		return Encoded{batch.AppendHeader(make([]byte, 0, 64)), batch.Body}
+	}
+	return Encoded{Head: command.Append(nil)}
+}
+
+// Size is the length of both parts.
+func (e Encoded) Size() int { return len(e.Head) + len(e.Tail) }
 
 // Proposal waits until its command is committed, and returns the commit's index.
 type Proposal func() (ident.Index, error)
@@ -60,13 +74,12 @@ func OpenLocal(ctx, leadership context.Context, propose Proposer, refused func(e
 	proposals := make(chan Proposal, limits.BatchesInFlight)
 	s := &Stream{cancel: func() { release(); cancel() }}
 	s.Send = func(command entry.Command) error {
-		encoded := command.Append(nil)
-		if err := check(encoded); err != nil {
+		if err := check(command); err != nil {
 			refused(err)
 			return err
 		}
 		if ctx.Err() == nil {
-			proposals <- propose(ctx, encoded)
+			proposals <- propose(ctx, Encode(command))
 		}
 		return ctx.Err()
 	}
@@ -125,47 +138,17 @@ func write(conn net.Conn, data []byte) error {
 	return err
 }
 
-// Serve is the leader's end of a connection. It proposes each command and confirms it, until the
-// connection fails, a commit fails or ctx ends. It returns an error only for an unreadable command.
-func Serve(ctx context.Context, conn net.Conn, propose Proposer) error {
-	conn = peernet.CloseWith(ctx, conn)
-	proposals := make(chan Proposal, limits.BatchesInFlight)
-	var answering sync.WaitGroup
-	answering.Go(func() {
-		for proposal := range proposals {
-			index, err := proposal()
-			if err != nil || write(conn, binary.BigEndian.AppendUint64(nil, uint64(index))) != nil {
-				break
-			}
-		}
-		_ = conn.Close() // This stops the loop below, which then closes proposals.
-		for range proposals {
-		}
-	})
-	defer answering.Wait()
-	defer close(proposals)
-
-	commands := bufio.NewReader(conn)
-	for {
-		encoded, err := peernet.ReadFrame(commands, limits.CommandBytes)
-		if err != nil {
-			return nil
-		}
-		if err := check(encoded); err != nil {
-			return err
-		}
-		proposals <- propose(ctx, encoded)
-	}
-}
-
 // check decodes all of a command. An unreadable entry in the Raft log would stop every node.
-func check(encoded []byte) error {
-	command, err := entry.DecodeCommand(encoded)
-	if batch, ok := command.(entry.Batch); ok && err == nil {
+func check(command entry.Command) (err error) {
+	if batch, ok := command.(entry.Batch); ok {
 		err = batch.Check()
+	} else {
+		_, err = entry.DecodeCommand(command.Append(nil))
 	}
 	if err != nil {
-		return fmt.Errorf("refused an unreadable command: %w", err)
+		return unreadable(err)
 	}
 	return nil
 }
+
+func unreadable(cause error) error { return fmt.Errorf("refused an unreadable command: %w", cause) }

@@ -12,7 +12,7 @@ import (
 
 func TestLocalStreamConfirmsNothingAfterAFailedCommit(t *testing.T) {
 	var proposed ident.Index
-	s := OpenLocal(t.Context(), t.Context(), func(context.Context, []byte) Proposal {
+	s := OpenLocal(t.Context(), t.Context(), func(context.Context, Encoded) Proposal {
 		proposed++
 		index := proposed
 		return func() (ident.Index, error) {
@@ -37,7 +37,7 @@ func TestLocalStreamProposesNothingUnreadableAndEndsWithTheLeadership(t *testing
 	synctest.Test(t, func(t *testing.T) {
 		leadership, end := context.WithCancel(t.Context())
 		var refusal error
-		s := OpenLocal(t.Context(), leadership, func(context.Context, []byte) Proposal {
+		s := OpenLocal(t.Context(), leadership, func(context.Context, Encoded) Proposal {
 			t.Error("a command was proposed")
 			return func() (ident.Index, error) { return 1, nil }
 		}, func(err error) { refusal = err })

@@ -15,7 +15,11 @@ import (
 	"github.com/braidmq/braidmq/replication/internal/inflight"
 )
 
-const reopenPause = 25 * time.Millisecond
+// The pause before a new stream starts short, since an election may take only milliseconds, and doubles with each failure.
+const (
+	firstReopenPause = time.Millisecond
+	lastReopenPause  = 25 * time.Millisecond
+)
 
 // Cluster is what a shipper needs of the Raft group.
 type Cluster interface {
@@ -54,6 +58,8 @@ type sender struct {
 	lastActive time.Time
 	// lastIndex is the index of the last confirmed command.
 	lastIndex ident.Index
+	// reopenPause is the last pause, or zero if a command has been confirmed since.
+	reopenPause time.Duration
 }
 
 func (s *sender) isFull() bool { return len(s.unconfirmed) >= limits.BatchesInFlight }
@@ -112,12 +118,10 @@ func (s *sender) step(ctx context.Context, interrupt <-chan struct{}) error {
 		s.closeStream()
 	case index, open := <-confirmed:
 		if !open || s.sent == 0 {
-			s.closeStream()
-			wake.Sleep(ctx, reopenPause)
-			break
+			return s.closeAndPause(ctx)
 		}
 		s.unconfirmed, s.sent = slices.Delete(s.unconfirmed, 0, 1), s.sent-1
-		s.lastIndex, s.lastActive = index, time.Now()
+		s.lastIndex, s.lastActive, s.reopenPause = index, time.Now(), 0
 		s.meters.Unconfirmed.Set(len(s.unconfirmed))
 	}
 	return nil
@@ -134,9 +138,8 @@ func (s *sender) send(ctx context.Context) error {
 			s.meters.Sent.Add(1)
 		}
 		if err != nil {
-			s.closeStream()
-			if !wake.Sleep(ctx, reopenPause) {
-				return context.Cause(ctx)
+			if err := s.closeAndPause(ctx); err != nil {
+				return err
 			}
 		}
 	}
@@ -154,6 +157,13 @@ func (s *sender) openStream(ctx context.Context) (err error) {
 	})
 	s.meters.Unconfirmed.Set(len(s.unconfirmed))
 	return nil
+}
+
+func (s *sender) closeAndPause(ctx context.Context) error {
+	s.closeStream()
+	s.reopenPause = min(max(2*s.reopenPause, firstReopenPause), lastReopenPause)
+	wake.Sleep(ctx, s.reopenPause)
+	return context.Cause(ctx)
 }
 
 func (s *sender) closeStream() {

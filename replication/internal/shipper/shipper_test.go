@@ -81,12 +81,12 @@ func (l *leader) OpenStream(ctx context.Context) (*forward.Stream, error) {
 	return forward.Open(peernet.CloseWith(ctx, near)), nil
 }
 
-func (l *leader) propose(_ context.Context, encoded []byte) forward.Proposal {
+func (l *leader) propose(_ context.Context, encoded forward.Encoded) forward.Proposal {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.beforeCommit()
 	var err error
-	command, _ := entry.DecodeCommand(encoded) // The stream has checked it.
+	command, _ := entry.DecodeCommand(slices.Concat(encoded.Head, encoded.Tail)) // The stream has checked it.
 	fate := l.random.IntN(8)
 	if _, isBatch := command.(entry.Batch); isBatch && l.neverConfirmBatches {
 		fate = 1
