@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
@@ -23,8 +24,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/wake"
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
+	"github.com/braidmq/braidmq/node"
 )
 
 var (
@@ -160,9 +164,13 @@ func (f filledNode) walks(b *testing.B) {
 func (f filledNode) streams(b *testing.B) {
 	replay := func(name, query string, events int) {
 		f.measureOnce(b, name, func() error {
-			ctx, cancel := context.WithCancel(b.Context())
-			defer cancel()
-			err := newHTTPCaller(f.node).send(ctx, "/v1/stream?"+query, "", &eventCounter{left: events})
+			errAllEvents := errors.New("all the events have come")
+			err := newHTTPCaller(f.node).send(b.Context(), "/v1/stream?"+query, "", &eventCounter{counted: func(got int) error {
+				if got >= events {
+					return errAllEvents
+				}
+				return nil
+			}})
 			if errors.Is(err, errAllEvents) {
 				return nil
 			}
@@ -174,28 +182,62 @@ func (f filledNode) streams(b *testing.B) {
 	replay("newest", "filter=site/%2B/reading&last=1", f.devices)
 	replay("images", "filter=image/%23&from=earliest", (f.devices-1)/devicesPerImage+1)
 
-	const each = 100
-	crowd := func(name, query string, meanwhile func() error) {
-		f.measureOnce(b, name, func() error {
-			return followStreams(b, f.node, func(int) string { return query }, each, meanwhile)
+	f.measureOnce(b, "crowd-replay", func() error {
+		return followStreams(b, f.node, func(int) string { return "filter=events&last=100" }, 100, func() error { return nil })
+	})
+	b.Run("crowd-live", f.liveStreams)
+}
+
+// liveStreams times one message after another, from its publish until each of a thousand streams has it.
+func (f filledNode) liveStreams(b *testing.B) {
+	const messages = 10
+	patiently, cancel := context.WithTimeout(b.Context(), eventually.Timeout)
+	streams, ctx := errgroup.WithContext(patiently)
+	defer func() { _ = streams.Wait() }() // A stream that fails ends ctx, with its error as the cause.
+	defer cancel()
+	// A stream reports once for its first keep-alive, and then once for each event.
+	reports := make(chan struct{}, httpClients*(messages+1))
+	for range httpClients {
+		streams.Go(func() error {
+			reported := 0
+			return newHTTPCaller(f.node).send(ctx, "/v1/stream?filter=news/%23", "", &eventCounter{counted: func(events int) error {
+				for ; reported <= events; reported++ {
+					reports <- struct{}{}
+				}
+				return nil
+			}})
 		})
 	}
-	crowd("crowd-replay", fmt.Sprint("filter=events&last=", each), func() error { return nil })
-	crowd("crowd-live", "filter=news", func() error {
-		return f.run(b, strings.NewReader(strings.Repeat(smallPayload+"\n", each)), nil, "pub", "news", "--mqtt", f.node.MQTT)
+	awaitAll := func() error {
+		for range httpClients {
+			if !wake.Await(ctx, reports) {
+				return context.Cause(ctx)
+			}
+		}
+		return nil
+	}
+	check(b, awaitAll())
+	publisher := newHTTPCaller(f.node)
+	f.measure(b, "each", func() (_ int, err error) {
+		for i := 0; i < messages && err == nil; i++ {
+			if err = publisher.send(ctx, "POST /v1/publish?topic=news/today", smallPayload, io.Discard); err == nil {
+				err = awaitAll()
+			}
+		}
+		return messages, err
 	})
 }
 
-var errAllEvents = errors.New("all the events have come")
-
-// eventCounter fails with errAllEvents at the last event's data, the only part of a stream that has a brace.
-type eventCounter struct{ left int }
+// eventCounter counts a stream's events by the one brace that ends the data of each.
+type eventCounter struct {
+	events int
+	// counted is called after each write, and ends the stream if it fails.
+	counted func(events int) error
+}
 
 func (c *eventCounter) Write(p []byte) (int, error) {
-	if c.left -= bytes.Count(p, []byte("}")); c.left <= 0 {
-		return 0, errAllEvents
-	}
-	return len(p), nil
+	c.events += bytes.Count(p, []byte("}"))
+	return len(p), c.counted(c.events)
 }
 
 // send copies the answer to a route, which may start with a method and then a header such as If-Match:*, each with a space.
@@ -325,7 +367,9 @@ func (f filledNode) commands(b *testing.B) {
 func (f filledNode) dataCommands(b *testing.B) {
 	dir := b.TempDir()
 	data := filepath.Join(dir, "data")
-	f.measureOnce(b, "backup", func() error { return f.run(b, nil, nil, "backup", filepath.Join(dir, "backup.tar"), "--http", f.node.HTTP) })
+	f.measureOnce(b, "backup", func() error {
+		return f.run(b, nil, nil, "backup", filepath.Join(dir, "backup.tar"), "--http", f.node.HTTP)
+	})
 	f.measureOnce(b, "restore", func() error { return f.run(b, nil, nil, "restore", f.backup, "--data", data) })
 	f.measureOnce(b, "recover", func() error {
 		// The command checks all the data, and then finds that a cluster of one needs no recovery.
@@ -333,6 +377,14 @@ func (f filledNode) dataCommands(b *testing.B) {
 			return cmp.Or(err, errors.New("a cluster of one was recovered"))
 		}
 		return nil
+	})
+	f.measureOnce(b, "embedded-start-and-stop", func() error {
+		const anyPort = "127.0.0.1:0"
+		embedded, err := node.Start(b.Context(), node.Config{DataDir: data, MQTT: anyPort, HTTP: anyPort, Cluster: anyPort, Logger: slog.New(slog.DiscardHandler)})
+		if err != nil {
+			return err
+		}
+		return errors.Join(embedded.WaitReady(b.Context()), embedded.Close())
 	})
 }
 
