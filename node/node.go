@@ -96,7 +96,7 @@ func (n *Node) open(h host.Host) error {
 	}
 	n.closers = append(n.closers, lock.Close)
 
-	sockets := n.config.socketLimits(maxOpenFiles())
+	sockets := n.config.socketLimits(fsutil.MaxOpenFiles())
 	limiters := sockets.limiters()
 	if err := n.listen(limiters); err != nil {
 		return err

@@ -7,20 +7,23 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/segment"
 )
 
-// keptSegments is how many segments a Log keeps open for its readers. Opening one costs as much as
-// ten reads, and the retained values of one page may lie in any order.
-const keptSegments = 64
+// segmentsToKeep is how many segments a Log keeps open for its readers. Opening one costs as much as several reads, and
+// the retained values of one page may lie anywhere in the log. These segments' files take a 32nd of the process's
+// limit at most, which is half of what a node's sockets leave free.
+func segmentsToKeep() int { return min(fsutil.MaxOpenFiles()/64, 1024) }
 
 // openFiles opens segments for reading, and keeps some open for the next readers. It is safe for concurrent use.
 type openFiles struct {
 	segments *segment.Set[ident.Position]
 	fs       vfs.FS
+	// limit bounds kept. If it is zero, no segment stays open.
+	limit int
 
-	mu sync.Mutex
-	// kept is nil if no segment is to stay open.
+	mu   sync.Mutex
 	kept map[ident.Position]*openSegment
 }
 
@@ -66,11 +69,11 @@ func (f *openFiles) acquireKept(first ident.Position) *openSegment {
 func (f *openFiles) keep(s *openSegment) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.kept == nil || f.kept[s.Number] != nil {
+	if f.limit == 0 || f.kept[s.Number] != nil {
 		return
 	}
 	for first, other := range f.kept {
-		if len(f.kept) < keptSegments {
+		if len(f.kept) < f.limit {
 			break
 		}
 		delete(f.kept, first)

@@ -61,6 +61,7 @@ func segmented(t *testing.T, segments int) (*countingFS, *messagelog.Log, []stri
 
 func TestReadersShareOpenSegmentsUntilTheyAreTrimmed(t *testing.T) {
 	fs, log, bodies := segmented(t, 20)
+	log.KeepOpen(20)
 	for range 3 {
 		_, err := read(log, 1, len(bodies), 0)
 		check(t, err)
@@ -75,8 +76,9 @@ func TestReadersShareOpenSegmentsUntilTheyAreTrimmed(t *testing.T) {
 }
 
 func TestOpenSegmentsAreBoundedAndNoneIsClosedUnderItsReader(t *testing.T) {
-	const kept = 64
-	fs, log, bodies := segmented(t, 4*kept)
+	const kept = 8
+	fs, log, bodies := segmented(t, 8*kept)
+	log.KeepOpen(kept)
 	var readers sync.WaitGroup
 	slow := log.Reader()
 	for range 4 {

@@ -57,7 +57,7 @@ type Log struct {
 // that start after that, and starts a new one whenever a segment has reached segmentBytes.
 func Open(fsys vfs.FS, dir string, last ident.Position, segmentBytes int64) (*Log, error) {
 	l := &Log{segments: segment.NewSet[ident.Position](fsys, dir, naming), segmentBytes: segmentBytes}
-	l.files = &openFiles{segments: l.segments, fs: fsys, kept: map[ident.Position]*openSegment{}}
+	l.files = &openFiles{segments: l.segments, fs: fsys, limit: segmentsToKeep(), kept: map[ident.Position]*openSegment{}}
 	l.cache = &largeCache{bodies: map[ident.Position][]byte{}}
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
@@ -122,8 +122,10 @@ func (l *Log) CanTrim(through ident.Position) bool {
 // need them. It must not run beside Link. If a power loss brings some back, the next Trim removes them.
 func (l *Log) Trim(through ident.Position) error {
 	removed, _ := l.trimmable(through)
+	if len(removed) > 0 {
+		l.files.dropBelow(removed.Last() + 1)
+	}
 	for _, first := range removed {
-		l.files.dropBelow(first + 1)
 		if err := l.segments.Remove(first); err != nil {
 			return err
 		}
