@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -48,6 +49,7 @@ func BenchmarkInterfaces(b *testing.B) {
 			b.Run("command", f.commands)
 			b.Run("data", f.dataCommands)
 			b.Run("write", f.writes)
+			b.Run("backend", f.backendSession)
 			b.Run("life", f.life)
 		})
 	}
@@ -113,6 +115,8 @@ func (f filledNode) fill(b *testing.B) {
 	}}.run(b, f.Cluster)
 }
 
+func (f filledNode) images() int { return (f.devices-1)/devicesPerImage + 1 }
+
 // measure reports on work, which returns how many operations it has done.
 func (f filledNode) measure(b *testing.B, name string, work func() (operations int, _ error)) {
 	b.Run(name, func(b *testing.B) {
@@ -153,7 +157,7 @@ func (f filledNode) walks(b *testing.B) {
 	groups := f.devices / devicesPerGroup
 	walk("values", "/v1/topics?prefix=fleet/&after=", "name", f.devices)
 	walk("branches", "/v1/topics?prefix=site/&after=", "name", f.devices)
-	walk("images", "/v1/topics?prefix=image/&after=", "name", (f.devices-1)/devicesPerImage+1)
+	walk("images", "/v1/topics?prefix=image/&after=", "name", f.images())
 	walk("sessions", "/v1/sessions?after=", "client", f.devices+groups)
 	walk("connected", "/v1/sessions?state=connected&after=", "client", 0)
 	walk("groups", "/v1/groups?after=", "group", groups)
@@ -180,7 +184,7 @@ func (f filledNode) streams(b *testing.B) {
 	replay("topic", "filter=events&from=earliest", f.devices)
 	replay("wildcard", "filter=site/%2B/reading&from=earliest", f.devices)
 	replay("newest", "filter=site/%2B/reading&last=1", f.devices)
-	replay("images", "filter=image/%23&from=earliest", (f.devices-1)/devicesPerImage+1)
+	replay("images", "filter=image/%23&from=earliest", f.images())
 
 	f.measureOnce(b, "crowd-replay", func() error {
 		return followStreams(b, f.node, func(int) string { return "filter=events&last=100" }, 100, func() error { return nil })
@@ -359,6 +363,9 @@ func (f filledNode) commands(b *testing.B) {
 	overMQTT("sub-token-file", "", "sub", "events", "--from", "earliest", "--count", count, "--token-file", filepath.Join(dir, "token"))
 	overMQTT("sub-session", "", "sub", "events", "--from", "earliest", "--count", count, "--session", "printer")
 	overMQTT("sub-retained", "", "sub", "fleet/#", "--count", count)
+	images := strconv.Itoa(f.images())
+	overMQTT("sub-images", "", "sub", "image/#", "--count", images)
+	overMQTT("sub-images-json", "", "sub", "image/#", "--count", images, "--json")
 	overMQTT("pub-one", "", "pub", "lines", "one")
 	overMQTT("pub-lines", strings.Repeat(smallPayload+"\n", f.devices), "pub", "lines")
 	overMQTT("pub-file", largePayload, "pub", "file", "--file", "-")
@@ -386,6 +393,23 @@ func (f filledNode) dataCommands(b *testing.B) {
 		}
 		return errors.Join(embedded.WaitReady(b.Context()), embedded.Close())
 	})
+}
+
+// backendSession shows a session that has a subscription for each device, and is owed a message from each.
+func (f filledNode) backendSession(b *testing.B) {
+	backend := mqtttest.Connect(b, f.node.MQTT, mqtttest.Options{ID: "backend", Persistent: true})
+	filters := make([]packets.Subscription, f.devices)
+	for device := range filters {
+		filters[device] = mqtttest.Filter("alarm/" + deviceName(device))
+	}
+	for some := range slices.Chunk(filters, limits.Filters) {
+		backend.Subscribe(some...)
+	}
+	backend.Disconnect()
+	spreadLoad{publishers: 1, window: 512, messages: f.devices, message: func(_, device int) packets.Packet {
+		return mqtttest.Message(filters[device].Filter, smallPayload)
+	}}.run(b, f.Cluster)
+	f.measureOnce(b, "session-show", func() error { return f.run(b, nil, io.Discard, "session", "show", "backend", "--http", f.node.HTTP) })
 }
 
 // life times a stop, a start after it and after a crash, and a new node's join by snapshot.
