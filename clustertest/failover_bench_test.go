@@ -14,12 +14,22 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// BenchmarkFailover reports the time from the leader's death to a PUBACK on a follower, while
-// another client keeps the followers' logs apart. It fails past 1.5 s. Run it with -benchtime=30x.
+// BenchmarkFailover reports the time from the leader's death to a PUBACK on a follower, while another client keeps the
+// followers' logs apart. It fails past its limit, or if the election takes two rounds. Run it with -benchtime=30x.
 func BenchmarkFailover(b *testing.B) {
-	for _, fate := range []string{"killed", "frozen"} {
-		b.Run(fate, func(b *testing.B) {
-			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
+	for _, test := range []struct {
+		fate  string
+		nodes int
+		limit time.Duration
+	}{
+		{"killed", 3, 300 * time.Millisecond},
+		{"killed", 5, 300 * time.Millisecond},
+		{"restarted", 3, 300 * time.Millisecond},
+		{"frozen", 3, 1500 * time.Millisecond},
+	} {
+		b.Run(test.fate+" of "+strconv.Itoa(test.nodes), func(b *testing.B) {
+			c := testcluster.Start(b, testcluster.Options{Nodes: test.nodes})
+			awaitWatches(b, c)
 			taken := samples{}
 			for b.Loop() {
 				leader := c.Leader()
@@ -27,22 +37,34 @@ func BenchmarkFailover(b *testing.B) {
 				stop := keepBusy(b, followers[:1], 1)
 				device := mqtttest.Connect(b, followers[1].MQTT, mqtttest.Options{ID: "device"})
 				check(b, device.Stream(100, 1, numbered("t")))
-				began := time.Now()
-				if fate == "frozen" { // as when a machine is cut off: no connection closes
+				term, began := status(b, leader).Term, time.Now()
+				if test.fate == "frozen" { // as when a machine is cut off: no connection closes
 					leader.Freeze()
 				} else {
 					leader.Kill()
 				}
-				device.Publish(mqtttest.Message("t", "after"))
-				taken["puback"] = append(taken["puback"], time.Since(began))
+				var publishing errgroup.Group
+				publishing.Go(func() error {
+					defer func() { taken["puback"] = append(taken["puback"], time.Since(began)) }()
+					return device.Stream(1, 1, numbered("t"))
+				})
+				if test.fate == "restarted" {
+					leader.Start()
+				}
+				check(b, publishing.Wait())
 				stop()
-				if device.Disconnect(); fate == "frozen" {
+				if now := status(b, followers[1]).Term; now != term+1 {
+					b.Errorf("the term went from %d to %d", term, now)
+				}
+				if device.Disconnect(); test.fate == "frozen" {
 					leader.Kill()
 				}
-				leader.Start()
+				if test.fate != "restarted" {
+					leader.Start()
+				}
 				c.AwaitSettled()
 			}
-			if taken.report(b); slices.Max(taken["puback"]) > 1500*time.Millisecond {
+			if taken.report(b); slices.Max(taken["puback"]) > test.limit {
 				b.Errorf("acknowledgements paused for %v", slices.Max(taken["puback"]))
 			}
 		})

@@ -69,6 +69,7 @@ func BenchmarkWillOfADeadNode(b *testing.B) {
 	for _, r := range []role{following, leading} {
 		b.Run(string(r), func(b *testing.B) {
 			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
+			awaitWatches(b, c)
 			taken := samples{}
 			for b.Loop() {
 				victim := r.in(c)
@@ -95,6 +96,7 @@ func BenchmarkTakeover(b *testing.B) {
 	}{{"live", following}, {"dead", following}, {"dead", leading}} {
 		b.Run(from.fate+" "+string(from.role), func(b *testing.B) {
 			c := testcluster.Start(b, testcluster.Options{Nodes: 3})
+			awaitWatches(b, c)
 			device := mqtttest.Options{ID: "device", Version: 5, Persistent: true}
 			taken := samples{}
 			for b.Loop() {

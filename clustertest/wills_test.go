@@ -2,10 +2,12 @@ package clustertest_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/testkit/eventually"
 	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
@@ -100,6 +102,38 @@ func TestWillsOfADeadNodeArePublishedOnce(t *testing.T) {
 			expectValue(t, c, "early", "online")
 			expectValue(t, c, "late", "online")
 			expectUndisturbed()
+		})
+	}
+}
+
+func TestWillsOfAKilledNodeWaitOnlyIfItsDiskMayHaveEntries(t *testing.T) {
+	t.Parallel()
+	for ack, want := range map[string]string{"quorum": "exited=true", "local": "exited=false"} {
+		t.Run(ack, func(t *testing.T) {
+			t.Parallel()
+			c := testcluster.Start(t, testcluster.Options{Nodes: 3, Flags: []string{"--ack", ack}})
+			victim := c.Leader()
+			others := c.Running(victim)
+			awaitWatches(t, c)
+			watcher := watch(t, others[0], "device")
+			connectOnline(t, victim, withWill("device", 0))
+			watcher.ExpectPayloads("online")
+
+			victim.Kill()
+			watcher.ExpectPayloads("offline")
+			eventually.Check(t, func() error {
+				return errorUnless(strings.Contains(others[0].Log()+others[1].Log(), want), "no node has logged "+want)
+			})
+		})
+	}
+}
+
+// awaitWatches waits until the nodes of a new cluster watch each other, and so would notice an exit.
+func awaitWatches(t testing.TB, c *testcluster.Cluster) {
+	t.Helper()
+	for _, n := range c.Nodes {
+		eventually.Check(t, func() error {
+			return errorUnless(strings.Count(n.Log(), "direct=true") >= len(c.Nodes)-1, n.Name+" does not watch all the others")
 		})
 	}
 }

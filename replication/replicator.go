@@ -143,15 +143,16 @@ func (r *Replicator) open() (err error) {
 	}
 	r.mux = peernet.Serve(c.Listener, c.Host.Dial, keys, r.nodeFile, c.Logger)
 	r.manager, err = membership.Start(membership.Config{
-		NodeFile:      r.nodeFile,
-		Mux:           r.mux,
-		Seeds:         c.Join,
-		Expect:        c.Expect,
-		EphemeralPort: c.EphemeralPort,
-		CaughtUp:      func() bool { return r.inQuorum() == nil },
-		HasUnshipped:  r.hasUnshippedAcks,
-		Now:           c.Host.Now,
-		Logger:        c.Logger,
+		NodeFile:       r.nodeFile,
+		Mux:            r.mux,
+		Seeds:          c.Join,
+		Expect:         c.Expect,
+		EphemeralPort:  c.EphemeralPort,
+		CaughtUp:       func() bool { return r.inQuorum() == nil },
+		HasUnshipped:   r.hasUnshippedAcks,
+		VolatileOrigin: r.volatileOrigin,
+		Now:            c.Host.Now,
+		Logger:         c.Logger,
 	})
 	return err
 }

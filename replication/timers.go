@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/shipper"
@@ -19,7 +20,7 @@ const (
 	// lostAfter is how long a member may be silent: 6 s. It gives a node that is only cut off the time to miss its
 	// leader and to turn its clients away, before their wills are published.
 	lostAfter  = leaderlessLimit + 2*time.Second
-	watchEvery = 200 * time.Millisecond
+	watchEvery = 100 * time.Millisecond
 )
 
 // tick commits a Tick whenever the store's earliest deadline is due, while this node leads. Apply
@@ -41,8 +42,9 @@ func (r *Replicator) tick(ctx context.Context, group *consensus.Group) {
 	}
 }
 
-// watchMembers has the leader declare lost the origins of nodes that miss its heartbeats. That ends their connections,
-// but leaves their logs open. It counts rounds, so that a leader which was itself paused blames nobody.
+// watchMembers has the leader declare lost the origins of nodes that miss its heartbeats for lostAfter, or for
+// one round if their process has exited. That ends their connections, but leaves their logs open. It counts rounds, so
+// that a leader which was itself paused blames nobody.
 func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 	silence := map[string]time.Duration{}
 	for last := time.Now(); wake.NextTick(ctx, watchEvery); {
@@ -63,15 +65,25 @@ func (r *Replicator) watchMembers(ctx context.Context, group *consensus.Group) {
 				continue
 			}
 			silent[o.Node] = silence[o.Node] + watchEvery
-			if silent[o.Node] < lostAfter {
+			exited := r.manager.HasExited(o.Incarnation)
+			if silent[o.Node] < lostAfter && !exited {
 				continue
 			}
 			if err := group.CommitAsLeader(ctx, entry.DeclareLost{Origin: o}); err == nil {
-				r.logger.Warn("declared a silent node lost, and ended its connections", "origin", o.String())
+				r.logger.Warn("declared a silent node lost, and ended its connections", "origin", o.String(), "exited", exited)
 			}
 		}
 		silence = silent
 	}
+}
+
+// volatileOrigin is zero under local acknowledgement. Such a node keeps all of lostAfter even if it has exited, so that a
+// prompt restart ships its clients' last publishes and disconnects ahead of their wills.
+func (r *Replicator) volatileOrigin() ident.Incarnation {
+	if r.config.LocalAck {
+		return 0
+	}
+	return r.origin().Incarnation
 }
 
 // watchEarlierRuns declares lost an earlier run of this node whose first batch was committed late, after

@@ -15,10 +15,8 @@ import (
 
 const (
 	electionTimeout = raftnet.ElectionTimeout
-	// silenceLimit is how long a follower goes without its leader before it stands for election.
-	silenceLimit = electionTimeout * 3 / 2
-	// fullTimeout is the election timeout while the disk is full. The node cannot win then, and each attempt would cost
-	// the others an election.
+	// fullTimeout is Raft's own election timeout while the disk is full. A node that becomes a candidate must write its
+	// term in order to follow again.
 	fullTimeout = 20 * time.Second
 	fullPoll    = 100 * time.Millisecond
 	// stallLimit is how long one append to the Raft log, or one apply, may take before the node gives
@@ -28,33 +26,8 @@ const (
 
 var errStalled = errors.New("this node's disk does not answer")
 
-// watchSilence enforces silenceLimit. Raft checks its timer so seldom that it could take three timeouts.
-func (g *Group) watchSilence() {
-	for pause := silenceLimit; wake.Sleep(g.ctx, pause); {
-		if pause = silenceLimit - time.Since(g.raft.LastContact()); pause > 0 {
-			continue
-		}
-		pause = silenceLimit
-		if g.Leader() != "" && !g.Leads() && g.config.Log.Full() == nil {
-			g.campaign()
-		}
-	}
-}
-
-// campaign makes a follower stand for election now, unless it has heard from a leader within the timeout.
-// Raft checks that when its timeout is lowered, so campaign doubles the timeout and then puts it back.
-func (g *Group) campaign() {
-	err := g.settings.change(
-		func(c *raft.ReloadableConfig) { setTimeout(c, 2*c.HeartbeatTimeout) },
-		func(c *raft.ReloadableConfig) { setTimeout(c, c.HeartbeatTimeout/2) })
-	if err != nil {
-		g.config.Logger.Warn("cannot start an election early", "error", err)
-	}
-}
-
-func setTimeout(c *raft.ReloadableConfig, timeout time.Duration) {
-	c.HeartbeatTimeout, c.ElectionTimeout = timeout, timeout
-}
+// SetGone says whether a member's process seems to have ended. A leader that is gone is replaced without a timeout.
+func (g *Group) SetGone(id member.ID, gone bool) { g.elector.SetGone(id, gone) }
 
 // AvoidLeadingWhileFull keeps this node from leading whenever its disk is full, until ctx ends. A leader
 // steps down by itself if its log refuses an append, but not if only its store waits for space.
@@ -65,7 +38,7 @@ func (g *Group) AvoidLeadingWhileFull(ctx context.Context, alive func(member.ID)
 		if full && !leads { // A leader keeps the short timeout, which also sets the pace of its heartbeats.
 			timeout = fullTimeout
 		}
-		if err := g.settings.change(func(c *raft.ReloadableConfig) { setTimeout(c, timeout) }); err != nil {
+		if err := g.settings.change(func(c *raft.ReloadableConfig) { c.HeartbeatTimeout, c.ElectionTimeout = timeout, timeout }); err != nil {
 			g.config.Logger.Warn("cannot change the election timeout", "error", err)
 		}
 		if full && leads {
@@ -96,14 +69,10 @@ type settings struct {
 	raft *raft.Raft
 }
 
-// change has Raft reload its configuration after each of the steps.
-func (s *settings) change(steps ...func(*raft.ReloadableConfig)) (err error) {
+func (s *settings) change(edit func(*raft.ReloadableConfig)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	config := s.raft.ReloadableConfig()
-	for _, step := range steps {
-		step(&config)
-		err = errors.Join(err, s.raft.ReloadConfig(config))
-	}
-	return err
+	edit(&config)
+	return s.raft.ReloadConfig(config)
 }

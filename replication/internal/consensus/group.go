@@ -69,6 +69,7 @@ type Group struct {
 	settings   *settings
 	fsm        *fsm
 	transport  *raftnet.Transport
+	elector    *raftnet.Elector
 	compactor  *compactor
 	leadership atomic.Pointer[leadership]
 
@@ -120,12 +121,10 @@ func Start(config Config) (*Group, error) {
 	g.running.Go(g.transport.Relay)
 	g.watchLeader()
 	g.running.Go(g.propose)
-	g.running.Go(g.watchSilence)
+	g.elector = raftnet.NewElector(g.transport, func() bool { return config.Log.Full() != nil })
+	g.running.Go(g.elector.Run)
 	g.running.Go(func() { g.compactor.run(g.ctx, config.Logger) })
 	config.Mux.Handle(peernet.Forward, g.serveStream)
-	if config.Founders != nil || g.IsOnlyVoter() { // There can be no leader to wait for.
-		g.campaign()
-	}
 	return g, nil
 }
 

@@ -31,6 +31,8 @@ type request struct {
 	Stop   bool      `json:"dismiss,omitempty"`
 	// Report asks for a member.Report, on behalf of an operator.
 	Report bool `json:"report,omitempty"`
+	// Watch asks the node to keep the connection open for as long as it runs.
+	Watch bool `json:"watch,omitempty"`
 }
 
 // response has the status of the node that answers, and the outcome of the request.
@@ -55,6 +57,8 @@ type response struct {
 	Wait    string `json:"wait,omitempty"`
 
 	Report *member.Report `json:"report,omitempty"`
+	// Watch is the whole answer to a watch. An older release sends its status instead, and closes the connection.
+	Watch *watchInfo `json:"watch,omitempty"`
 }
 
 // refusal is an error that a retry will not fix.
@@ -119,6 +123,10 @@ func (m *Manager) serveControl(conn net.Conn, from member.Peer) {
 	defer cancel()
 	var req request
 	if conn.SetDeadline(time.Now().Add(controlTimeout)) != nil || peernet.ReadJSON(conn, &req) != nil {
+		return
+	}
+	if req.Watch {
+		m.serveWatch(conn)
 		return
 	}
 	_ = peernet.WriteJSON(conn, m.respond(ctx, req, from)) // If this fails, the caller asks again.

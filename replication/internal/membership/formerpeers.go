@@ -4,17 +4,14 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
-	"github.com/braidmq/braidmq/internal/model/member"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
 	"github.com/braidmq/braidmq/replication/internal/peernet"
 )
 
 // A node with an empty disk cannot tell whether it is new or has lost its data. Every member keeps calling every
-// other member, so the node listens for such a call for one of these times before it founds a cluster.
+// other member (watch.go), so the node listens for such a call for one of these times before it founds a cluster.
 const (
 	// listenOnLoopback covers five calls, which on one machine fail or succeed at once.
 	listenOnLoopback = 5 * fastInterval
@@ -37,41 +34,6 @@ func (m *Manager) listeningTime() time.Duration {
 		return listenAloneOnLoopback
 	}
 	return listenOnLoopback
-}
-
-// connectToMembers keeps an idle connection to every other member until ctx ends. So when a member's process ends, this
-// node calls it again within fastInterval, even without a leader and however slow the others are.
-func (m *Manager) connectToMembers(ctx context.Context, group *consensus.Group) {
-	var (
-		calls   sync.WaitGroup
-		calling sync.Map // member.ID → struct{}
-	)
-	defer calls.Wait()
-	for wake.NextTick(ctx, fastInterval) {
-		for _, other := range group.Members() {
-			if other.ID == m.NodeFile.Self().ID {
-				continue
-			}
-			if _, busy := calling.LoadOrStore(other.ID, struct{}{}); !busy {
-				calls.Go(func() {
-					defer calling.Delete(other.ID)
-					m.holdConnection(ctx, other.ID)
-				})
-			}
-		}
-	}
-}
-
-func (m *Manager) holdConnection(ctx context.Context, id member.ID) {
-	conn, err := m.Mux.Dial(ctx, id, peernet.Control)
-	if err != nil {
-		return
-	}
-	conn = peernet.CloseWith(ctx, conn)
-	defer conn.Close()
-	if conn.SetDeadline(time.Now().Add(controlTimeout)) == nil {
-		_, _ = conn.Read(make([]byte, 1)) // The member sends nothing, so this only waits.
-	}
 }
 
 func (m *Manager) takeForeignCall() (call peernet.ForeignCall, called bool) {

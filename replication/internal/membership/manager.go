@@ -1,9 +1,10 @@
 // Package membership makes a node a member of a cluster, and lets the leader add, promote and remove members.
 //
 // Start at Manager. Discover (discover.go) finds the node's cluster or founds one. Run then keeps the node in
-// the gossip (contact.go) and asks the leader to add it (join.go). removal.go removes members, and
-// formerpeers.go keeps a node that has lost its disk from starting a second cluster. Nodes ask each other for
-// all this with the requests in control.go. NodeFile holds what the node must remember across restarts.
+// the gossip (contact.go) and asks the leader to add it (join.go). removal.go removes members, watch.go notices when a
+// member's process ends, and formerpeers.go keeps a node that has lost its disk from starting a second cluster.
+// Nodes ask each other for all this with the requests in control.go. NodeFile holds what the node must remember across
+// restarts.
 package membership
 
 import (
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/member"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/consensus"
@@ -48,7 +50,9 @@ type Config struct {
 	// HasUnshipped reports whether this node may have acknowledged messages that only it has. The
 	// cluster then takes the node back even if it was removed.
 	HasUnshipped func() bool
-	Logger       *slog.Logger
+	// VolatileOrigin returns this node's origin if its entries end with the process, and otherwise zero.
+	VolatileOrigin func() ident.Incarnation
+	Logger         *slog.Logger
 }
 
 // Manager manages the membership of one node, and answers the control requests of its peers.
@@ -66,7 +70,9 @@ type Manager struct {
 	stopRequested context.Context
 	requestStop   context.CancelFunc
 	leaving, left atomic.Bool
+	watchers      sync.Map // member.ID → *watcher
 	pings         singleflight.Group
+	pinging       sync.WaitGroup
 	report        atomic.Pointer[func() member.Report]
 	lastLogged    map[string]string
 	keyWarnings   rate.Sometimes
@@ -97,7 +103,7 @@ func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 	defer calling.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	calling.Go(func() { m.connectToMembers(ctx, group) })
+	calling.Go(func() { m.watchMembers(ctx, group.Members, group.SetGone) })
 
 	self := m.NodeFile.Self().ID
 	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
@@ -130,7 +136,10 @@ func (m *Manager) Run(ctx context.Context, group *consensus.Group) error {
 }
 
 // Close stops the gossip, and saves the peers' addresses.
-func (m *Manager) Close() error { return errors.Join(m.gossip.Close(), m.NodeFile.save()) }
+func (m *Manager) Close() error {
+	defer m.pinging.Wait()
+	return errors.Join(m.gossip.Close(), m.NodeFile.save())
+}
 
 // Alive reports whether the gossip lists a node as alive.
 func (m *Manager) Alive(id member.ID) bool {
@@ -143,13 +152,28 @@ func (m *Manager) Alive(id member.ID) bool {
 func (m *Manager) Ping(name string) bool {
 	answered, _, _ := m.pings.Do(name, func() (any, error) {
 		for id, p := range m.gossip.Alive() {
-			if id.Name() == name && m.gossip.Ping(p) {
+			if id.Name() == name && m.pingUnlessGone(p) {
 				return true, nil
 			}
 		}
 		return false, nil
 	})
 	return answered.(bool)
+}
+
+func (m *Manager) pingUnlessGone(p member.Peer) bool {
+	gone, changed := m.isGone(p.ID)
+	if gone {
+		return false
+	}
+	answered := make(chan bool, 1)
+	m.pinging.Go(func() { answered <- m.gossip.Ping(p) })
+	select {
+	case ok := <-answered:
+		return ok
+	case <-changed:
+		return false
+	}
 }
 
 // Members returns the configured members, sorted by ID, each with its address and whether it is alive.

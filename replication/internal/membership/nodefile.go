@@ -21,6 +21,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/wire"
 	"github.com/braidmq/braidmq/internal/platform/damage"
 	"github.com/braidmq/braidmq/internal/platform/fsutil"
+	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/raftlog"
 )
 
@@ -32,6 +33,8 @@ type NodeFile struct {
 
 	mu   sync.Mutex
 	info nodeInfo
+	// newRuns is notified when Learn records a peer's new run.
+	newRuns wake.Broadcast
 	// saving guards saved, which is the file's content as last written, or nil if that is unknown.
 	saving sync.Mutex
 	saved  []byte
@@ -171,7 +174,15 @@ func (f *NodeFile) Learn(p member.Peer) {
 	defer f.mu.Unlock()
 	if p.ID != f.info.Self.ID && p.Boot > f.info.Peers[p.ID].Boot {
 		f.info.Peers[p.ID] = p
+		f.newRuns.Notify()
 	}
+}
+
+// learnt returns a channel that is closed when the next new run of a peer is recorded.
+func (f *NodeFile) learnt() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.newRuns.Changed()
 }
 
 func (f *NodeFile) peers() map[member.ID]member.Peer {

@@ -3,7 +3,7 @@
 //
 //   - Followers hear of a commit at once, and with up to three voters a follower commits an entry as
 //     it stores it (pipeline.go).
-//   - Elections take one round, because the voters stand in turn (election.go).
+//   - An election begins as soon as the leader's process is gone, and takes one round (elector.go, election.go).
 //   - A follower that returns does not wait out a back-off (transport.go).
 //
 // # Faults of hashicorp/raft 1.7.3
@@ -27,6 +27,6 @@
 //
 // Raft 1.7.3 and memberlist 0.6.0 build together with hashicorp/go-metrics 0.6.0 and armon/go-metrics 0.4.1, and their
 // next releases do not. Upgrade them one at a time, never with go get -u. For Raft, see which faults remain, that it
-// still sends only what the leader has stored (CompletesQuorum), and which errors it cannot take from
-// raftlog.Log.StoreLogs.
+// still sends only what the leader has stored (CompletesQuorum), which errors it cannot take from
+// raftlog.Log.StoreLogs, and that it handles the Elector's own requests as before (dropLeader, callElection).
 package raftnet

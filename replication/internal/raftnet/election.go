@@ -3,46 +3,23 @@ package raftnet
 import (
 	"bytes"
 	"cmp"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
-
-	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
 const (
-	// ElectionTimeout gives a new leader in about a second, and outlasts the pauses of a busy but healthy node.
+	// ElectionTimeout replaces a silent leader in under a second, and outlasts the pauses of a busy but healthy node.
 	ElectionTimeout = 500 * time.Millisecond
-	// turnLength is the time between two voters' first requests for pre-votes. It is longer than a vote takes.
-	turnLength   = 60 * time.Millisecond
-	preVoteRetry = turnLength / 2
+	// turnLength is the time between the elections of two voters that may be rivals. It is longer than a vote takes.
+	turnLength = 60 * time.Millisecond
 	// preVoteLife is how long a pre-vote may take to become an election.
 	preVoteLife = 2 * turnLength
 )
 
-// RequestPreVote waits for this voter's turn, and then asks until the peer has missed the leader
-// too. In Raft alone, a candidate that asks too early or together with another waits up to two more
-// timeouts. A pre-vote changes nothing at the peer, so neither the wait nor the repeats can do harm.
-func (t *Transport) RequestPreVote(id raft.ServerID, to raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
-	r := t.raft.Load()
-	if r == nil {
-		return raft.ErrRaftShutdown
-	}
-	began, turn := time.Now(), 1+slices.Index(Voters(r), t.config.Self)
-	for pause := time.Duration(turn) * turnLength; wake.Sleep(t.ctx, pause); pause = preVoteRetry {
-		if r.State() != raft.Candidate || r.CurrentTerm() >= req.Term || time.Since(began) > 2*ElectionTimeout {
-			break
-		}
-		if t.config.DiskProblem() != nil || !t.preVotes.mayAsk(req) {
-			continue
-		}
-		err := t.NetworkTransport.RequestPreVote(id, to, req, resp)
-		if err != nil || resp.Granted || resp.Term > req.Term {
-			return err
-		}
-	}
+// RequestPreVote refuses the pre-votes that Raft's own timer asks for, since the Elector holds them.
+func (*Transport) RequestPreVote(raft.ServerID, raft.ServerAddress, *raft.RequestPreVoteRequest, *raft.RequestPreVoteResponse) error {
 	return nil
 }
 
