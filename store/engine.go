@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/ruleset"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/host"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
 	"github.com/braidmq/braidmq/internal/platform/wake"
@@ -25,6 +26,9 @@ import (
 	"github.com/braidmq/braidmq/store/internal/topics"
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
+
+// topicCacheShare limits the cache of topics' records to a sixteenth of the memory. It takes only what its topics need.
+const topicCacheShare = 16
 
 // engine keeps the open replica. It applies commits to it, flushes it, hands out views of it, and
 // replaces it with a snapshot. Its locks are taken in the order in which they are listed.
@@ -136,7 +140,7 @@ func (e *engine) openReplica(name string, health *disk.Health) (*replica, error)
 	if err != nil {
 		return nil, err
 	}
-	r := &replica{tables: tables, topics: topics.New(tables)}
+	r := &replica{tables: tables, topics: topics.New(tables, host.Memory()/topicCacheShare)}
 	meta, err := schema.GetMeta(tables)
 	if err == nil {
 		err = health.Retry(func() (err error) {
@@ -186,7 +190,7 @@ func (e *engine) applyInMemory(index ident.Index, commit entry.Commit) (applied 
 	}
 	e.peakCarried = max(e.peakCarried, carriedSize(retention))
 	if level >= ruleset.Level2 {
-		err = e.topics.IndexLevels(head.Position + 1)
+		err = e.topics.UseLevel2(head.Position + 1)
 	}
 	if err == nil {
 		applied, err = e.machine.Apply(index, commit)

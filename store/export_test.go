@@ -8,6 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
@@ -92,9 +93,19 @@ type Record struct {
 // does not depend on the topic's history or refs.
 func (s *Store) Record(topic string) (Record, error) {
 	return query.Read(s, func(v *query.View) (record Record, err error) {
-		var newest schema.Newest
-		s.locked(func(r *replica) { newest, err = r.topics.Newest(topic) })
-		if record.Newest = newest.UnlessVoid(&v.Retention).Ref; err == nil {
+		var last ident.Position
+		s.locked(func(r *replica) {
+			index := r.topics.Index(topic)
+			record.Newest, err = r.topics.Newest(topic)
+			err = errors.Join(err, index.ScanBack(r.tables, v.Head, func(slot schema.Slot) bool {
+				last = slot.Position()
+				return false
+			}))
+		})
+		if v.Retention.IsVoid(last, record.Newest.Stamp.Version) {
+			record.Newest = state.Ref{}
+		}
+		if err == nil {
 			record.Value, err = schema.GetValue(v.Tables, &v.Retention, topic)
 		}
 		return record, err

@@ -69,8 +69,8 @@ func (e *engine) flushHoldingFiles() error {
 		e.mu.Unlock()
 		return err
 	}
-	e.tables.Freeze()
 	topics := e.topics.Freeze()
+	e.tables.Freeze()
 	e.mu.Unlock()
 
 	defer e.flushes.Since(time.Now())

@@ -201,7 +201,7 @@ func TestLayoutAndRulesAreThoseOfEachLevel(t *testing.T) {
 		want     string
 	}{
 		1: {workload(), "c7f9fc66e1ff5f89cbccdb2f7517b4337d383681ef04cd16976d8e82e8de522c"},
-		2: {workloadOfLevel2(), "1108a820696a36b509f51760a49e4dcd73fb246dbbf8c4bfc0614d7efbc2d087"},
+		2: {workloadOfLevel2(), "9638da7310cd0082973995be8ab01bc11a701b0a0b8b32071ac7dd7ab98c0671"},
 	} {
 		_, digests := digestsOf(t, c.workload)
 		all := sha256.New()

@@ -81,7 +81,7 @@ type bareReplica struct {
 func newBareReplica(t *testing.T, tables *kv.DB) *bareReplica {
 	log, err := messagelog.Open(vfs.NewMem(), logDir, 0, limits.SegmentBytes)
 	check(t, err)
-	r := &bareReplica{t: t, tables: tables, topics: topics.New(tables), log: log}
+	r := &bareReplica{t: t, tables: tables, topics: topics.New(tables, limits.MiB), log: log}
 	r.restart()
 	return r
 }

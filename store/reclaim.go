@@ -116,11 +116,11 @@ func (c *reclaimer) deleteGarbage(keys [][]byte, r *state.Retention) (left [][]b
 		count := min(len(keys), deleteKeys+keysPerMessage*int(min(head-c.deletedAt, collectKeys)))
 		c.deletedAt, left = head, keys[count:]
 		for _, key := range keys[:count] {
-			var isGarbage bool
-			if isGarbage, err = schema.IsStillGarbage(current.tables, current.topics.Newest, key, r); err != nil {
-				return
-			} else if isGarbage {
+			// Only a topic's record can have been written again since its key was found.
+			if topic, _, isRow := schema.RowOf(key, nil); !isRow {
 				current.tables.Delete(key)
+			} else if err = current.topics.Collect(string(topic), r); err != nil {
+				return
 			}
 		}
 		if current.unflushed() > limits.UnflushedBytes {

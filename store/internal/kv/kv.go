@@ -16,6 +16,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/braidmq/braidmq/internal/platform/damage"
@@ -59,7 +60,12 @@ func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Opti
 		MemTableSize: limits.MemTableBytes,
 		// An upgrade of Pebble must not change the format. This one is the first with a checksum in a table's footer.
 		FormatMajorVersion: pebble.FormatTableFormatV6,
-		Logger:             pebbleLogger{log},
+		// Each flush has keys from all over the tables, so a compaction rewrites all that is below it. It therefore waits
+		// for about eight flushes, at the price of a few more Bloom filters and seeks for a read.
+		L0CompactionThreshold: 16,
+		L0StopWritesThreshold: 64,
+		LBaseMaxBytes:         512 * limits.MiB,
+		Logger:                pebbleLogger{log},
 		EventListener: &pebble.EventListener{
 			// By default Pebble panics, in whichever goroutine happened to be reading.
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { onError(damage.In(info.Path, info.Details)) },
@@ -67,6 +73,7 @@ func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Opti
 		},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.MinLZCompression }
 	return options
 }
 

@@ -22,12 +22,12 @@ const (
 )
 
 // offset is where a write starts in a layer's data. A later write has a higher offset.
-type offset int
+type offset int64
 
 const (
 	noWrite offset = -1
 	// allWrites is the limit of a reader that sees every write.
-	allWrites offset = math.MaxInt
+	allWrites offset = math.MaxInt64
 )
 
 // layer is an ordered map in memory that keeps every write. A reader that ignores the writes from some offset on thus
@@ -45,10 +45,26 @@ type layer struct {
 	liveBytes, deadBytes int
 }
 
+// leaf has the keys from lowest up to the lowest of the next leaf.
 type leaf struct {
-	// first is a write of the leaf's lowest key. It is not kept up in the first leaf, where no search needs it.
-	first  offset
-	writes []offset
+	lowest []byte
+	// shared is the length of the prefix that all keys in that range have.
+	shared int
+	writes []sortable
+}
+
+// sortable is the offset of a write, below the three bytes of its key that follow the leaf's shared prefix. Those decide
+// most comparisons, and reading the key itself would wait for memory.
+type sortable uint64
+
+const offsetBits = 40
+
+func (s sortable) offset() offset { return offset(s & (1<<offsetBits - 1)) }
+
+func (f *leaf) sortable(key []byte, at offset) sortable {
+	var next [8]byte
+	copy(next[:3], key[f.shared:])
+	return sortable(binary.BigEndian.Uint64(next[:])) | sortable(at)
 }
 
 // place is a position among a layer's keys. Adding a key makes it invalid.
@@ -88,10 +104,17 @@ func (l *layer) lastBelow(at, limit offset) offset {
 
 // find returns where key is, or where it would be inserted.
 func (l *layer) find(key []byte) (_ place, found bool) {
-	n := sort.Search(len(l.leaves)-1, func(i int) bool { return bytes.Compare(l.keyAt(l.leaves[i+1].first), key) > 0 })
-	writes := l.leaves[n].writes
-	i := sort.Search(len(writes), func(i int) bool { return bytes.Compare(l.keyAt(writes[i]), key) >= 0 })
-	return place{n, i}, i < len(writes) && bytes.Equal(l.keyAt(writes[i]), key)
+	n := sort.Search(len(l.leaves)-1, func(i int) bool { return bytes.Compare(l.leaves[i+1].lowest, key) > 0 })
+	writes, least := l.leaves[n].writes, l.leaves[n].sortable(key, 0)
+	i := sort.Search(len(writes), func(i int) bool {
+		if writes[i]>>offsetBits != least>>offsetBits {
+			return writes[i] > least
+		}
+		order := bytes.Compare(l.keyAt(writes[i].offset()), key)
+		found = found || order == 0
+		return order >= 0
+	})
+	return place{n, i}, found
 }
 
 // get returns the value of key's last write below limit, if it has one.
@@ -99,7 +122,7 @@ func (l *layer) get(key []byte, limit offset) (value []byte, written bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p, found := l.find(key); found {
-		if at := l.lastBelow(l.leaves[p.leaf].writes[p.index], limit); at != noWrite {
+		if at := l.lastBelow(l.leaves[p.leaf].writes[p.index].offset(), limit); at != noWrite {
 			return l.valueAt(at), true
 		}
 	}
@@ -114,13 +137,13 @@ func (l *layer) set(key, value []byte) (grown int) {
 	size := headerBytes + len(key) + len(value)
 	if found {
 		last := &l.leaves[p.leaf].writes[p.index]
-		replaced := headerBytes + len(key) + len(l.valueAt(*last))
-		*last = l.appendWrite(*last, key, value)
+		replaced := headerBytes + len(key) + len(l.valueAt(last.offset()))
+		*last = l.leaves[p.leaf].sortable(key, l.appendWrite(last.offset(), key, value))
 		l.deadBytes += replaced
 		grown = size - replaced
 	} else {
 		const leafBytesPerKey = 12
-		l.insert(p, l.appendWrite(noWrite, key, value))
+		l.insert(p, l.leaves[p.leaf].sortable(key, l.appendWrite(noWrite, key, value)))
 		grown = size + leafBytesPerKey
 	}
 	l.liveBytes += grown
@@ -143,14 +166,32 @@ func (l *layer) appendWrite(previous offset, key, value []byte) offset {
 	return at
 }
 
-func (l *layer) insert(p place, at offset) {
-	writes := slices.Insert(l.leaves[p.leaf].writes, p.index, at)
-	l.leaves[p.leaf].writes = writes
+func (l *layer) insert(p place, write sortable) {
+	f := &l.leaves[p.leaf]
+	f.writes = slices.Insert(f.writes, p.index, write)
 	l.keys++
-	if len(writes) == leafKeys {
-		upper := append(make([]offset, 0, leafKeys), writes[leafKeys/2:]...)
-		l.leaves[p.leaf].writes = writes[:leafKeys/2]
-		l.leaves = slices.Insert(l.leaves, p.leaf+1, leaf{upper[0], upper})
+	if len(f.writes) < leafKeys {
+		return
+	}
+	upper := leaf{shared: f.shared, writes: append(make([]sortable, 0, leafKeys), f.writes[leafKeys/2:]...)}
+	upper.lowest = bytes.Clone(l.keyAt(upper.writes[0].offset()))
+	f.writes = f.writes[:leafKeys/2]
+	l.narrow(f, upper.lowest)
+	if p.leaf+1 < len(l.leaves) {
+		l.narrow(&upper, l.leaves[p.leaf+1].lowest)
+	}
+	l.leaves = slices.Insert(l.leaves, p.leaf+1, upper)
+}
+
+// narrow lengthens the shared prefix of a leaf whose range has shrunk, and now ends before end.
+func (l *layer) narrow(f *leaf, end []byte) {
+	before := f.shared
+	for f.shared < min(len(f.lowest), len(end)) && f.lowest[f.shared] == end[f.shared] {
+		f.shared++
+	}
+	for i := 0; f.shared > before && i < len(f.writes); i++ {
+		at := f.writes[i].offset()
+		f.writes[i] = f.sortable(l.keyAt(at), at)
 	}
 }
 
@@ -159,13 +200,15 @@ func (l *layer) isMostlyDead() bool { return l.deadBytes > max(l.liveBytes, 2*li
 
 // withoutDead returns a copy that has only the last write of each key. Only the writer may call it.
 func (l *layer) withoutDead() *layer {
-	live := &layer{data: make([]byte, 0, len(l.data)), leaves: make([]leaf, len(l.leaves)), keys: l.keys, liveBytes: l.liveBytes}
-	for n, old := range l.leaves {
-		writes := make([]offset, len(old.writes), cap(old.writes))
-		for i, at := range old.writes {
-			writes[i] = live.appendWrite(noWrite, l.keyAt(at), l.valueAt(at))
+	live := &layer{leaves: slices.Clone(l.leaves), keys: l.keys, liveBytes: l.liveBytes}
+	live.data = make([]byte, 0, len(l.data)) // It will probably get as long again.
+	for n := range live.leaves {
+		f := &live.leaves[n]
+		f.writes = slices.Clone(f.writes)
+		for i, write := range f.writes {
+			key := l.keyAt(write.offset())
+			f.writes[i] = f.sortable(key, live.appendWrite(noWrite, key, l.valueAt(write.offset())))
 		}
-		live.leaves[n] = leaf{writes[0], writes}
 	}
 	return live
 }
@@ -231,7 +274,7 @@ func (c *cursor) step() (seen bool) {
 	if c.done = p.index < 0 || p.leaf == len(l.leaves); c.done {
 		return false
 	}
-	at := l.leaves[p.leaf].writes[p.index]
+	at := l.leaves[p.leaf].writes[p.index].offset()
 	c.key, c.place, c.keys = l.keyAt(at), p, l.keys
 	c.done = c.back && bytes.Compare(c.key, c.from) < 0 || !c.back && bytes.Compare(c.key, c.end) >= 0
 	if at = l.lastBelow(at, c.limit); at != noWrite {

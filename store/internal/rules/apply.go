@@ -30,7 +30,7 @@ import (
 	"github.com/braidmq/braidmq/store/internal/topics"
 )
 
-// Tables holds all replicated state except the message log and the topic index.
+// Tables holds all replicated state except the message log and the topics' records and index.
 type Tables interface {
 	schema.Reader
 	schema.Writer
@@ -71,6 +71,8 @@ type Machine struct {
 	events  []state.Event
 	counts  state.OutcomeCounts
 	decoder entry.Decoder
+	// unusedMessages is what newMessage has left of its last allocation.
+	unusedMessages []state.Message
 	// header is a reused buffer for a segment record up to its payload.
 	header []byte
 }
@@ -129,12 +131,13 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (_ state.Applied
 		}
 	}
 	m.saveGroups()
+	m.topics.EndCommit()
 	if m.originsChanged {
 		m.evictOldOrigins()
 	}
 	schema.PutMeta(m.tables, m.meta)
 	applied := state.Applied{Head: *head, Events: m.events, Counts: m.counts, Skipped: head.Skipped.Since(previous.Skipped)}
-	m.events, m.decoder = nil, entry.Decoder{} // Both point into the commit, and would keep it in memory.
+	m.events, m.decoder, m.unusedMessages = nil, entry.Decoder{}, nil // They point into the commit, and would keep it in memory.
 	return applied, nil
 }
 

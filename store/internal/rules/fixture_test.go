@@ -57,7 +57,7 @@ func newFixture(t testing.TB) *fixture {
 	f.check(err)
 	t.Cleanup(func() { f.check(log.Close()) })
 	f.tables = &countedTables{DB: db, beforeRead: func() error { return nil }}
-	f.Machine, err = rules.New(f.tables, topics.New(db), log)
+	f.Machine, err = rules.New(f.tables, topics.New(db, limits.MiB), log)
 	f.check(err)
 	return f
 }

@@ -200,7 +200,7 @@ func (m *Machine) onlyRepeats(e entry.Entry, will *entry.Publish, clusterCopy id
 	}
 	newest, value := must(m.topics.Newest(will.Topic)), m.retainedValue(will.Topic)
 	replacesValue := will.Retain && value.Position > clusterCopy && value.Stamp.Version < e.Version
-	if replacesValue || isLaterFromIsland(newest.Ref) || isLaterFromIsland(value.Ref) {
+	if replacesValue || isLaterFromIsland(newest) || isLaterFromIsland(value.Ref) {
 		return false
 	}
 	found, searched := false, 0

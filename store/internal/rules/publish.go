@@ -88,7 +88,8 @@ func (m *Machine) write(e entry.Entry, p *entry.Publish, encodedHead []byte) {
 		value = m.retainedValue(p.Topic)
 	}
 	if p.Expects == nil || *p.Expects == value.Stamp {
-		msg = &state.Message{Publish: *p, Stamp: ident.Stamp{Version: e.Version, Origin: e.Epoch.Origin}, Client: e.Client}
+		msg = m.newMessage()
+		msg.Publish, msg.Stamp, msg.Client = *p, ident.Stamp{Version: e.Version, Origin: e.Epoch.Origin}, e.Client
 		m.logMessage(msg, value, encodedHead)
 	}
 	if p.Confirm {
@@ -96,8 +97,19 @@ func (m *Machine) write(e entry.Entry, p *entry.Publish, encodedHead []byte) {
 	}
 }
 
+// newMessage allocates a commit's messages several at a time, and the more the longer the commit is.
+func (m *Machine) newMessage() *state.Message {
+	const mostAtOnce = 32
+	if len(m.unusedMessages) == 0 {
+		m.unusedMessages = make([]state.Message, min(1+m.counts[state.Logged], mostAtOnce))
+	}
+	msg := &m.unusedMessages[0]
+	m.unusedMessages = m.unusedMessages[1:]
+	return msg
+}
+
 func (m *Machine) retainedValue(topic string) state.Value {
-	return must(schema.GetValue(m.tables, &m.meta.Retention, topic))
+	return must(m.topics.Value(topic, &m.meta.Retention))
 }
 
 func (m *Machine) logMessage(msg *state.Message, value state.Value, encodedHead []byte) {
@@ -141,7 +153,7 @@ func (m *Machine) retain(msg *state.Message, value state.Value) {
 		return
 	}
 	msg.Replaces = value.Position
-	schema.PutValue(m.tables, msg.Topic, state.Value{Ref: msg.Ref(), Deleted: len(msg.Payload) == 0})
+	check(m.topics.SetValue(msg.Topic, state.Value{Ref: msg.Ref(), Deleted: len(msg.Payload) == 0}, &m.meta.Retention))
 	m.releaseValue(msg.Topic, value)
 }
 
@@ -155,9 +167,11 @@ func (m *Machine) indexBytes(msg *state.Message, previous ident.Position) int {
 	)
 	keys, perList := 0, slotBytes
 	switch {
-	case previous == 0: // A new topic needs a chunk of the index, a record, and later the record's deletion.
+	case previous == 0 && m.meta.Rules >= ruleset.Level2: // A new topic needs a record, and later the record's deletion.
+		keys, perList = 2, slotBytes+chunkBytes
+	case previous == 0: // It needs a chunk of the index too, since its record keeps no slots.
 		keys, perList = 3, slotBytes+chunkBytes
-	case previous <= m.meta.LastCutPoint.Position: // A quiet topic most likely needs new chunks.
+	case previous <= m.meta.LastCutPoint.Position: // A quiet topic most likely needs new chunks, or a new copy of its record.
 		keys, perList = 1, slotBytes+chunkBytes
 	}
 	if msg.Late {

@@ -93,11 +93,7 @@ func (m *Machine) expireValue(topic string) {
 	if !value.Exists() || value.Position > m.meta.Retention.Floor.Position {
 		return // A will in the same tick has replaced the value, and deleted its timer.
 	}
-	if m.meta.Retention.IsVoid(value.Position, value.Stamp.Version) {
-		schema.DeleteValue(m.tables, topic) // The tombstone would be void already, and garbage collection may have passed it.
-	} else {
-		schema.PutValue(m.tables, topic, state.Value{Ref: value.Ref, Deleted: true})
-	}
+	check(m.topics.SetValue(topic, state.Value{Ref: value.Ref, Deleted: true}, &m.meta.Retention))
 	m.releaseValue(topic, value)
 }
 

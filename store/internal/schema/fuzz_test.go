@@ -1,6 +1,7 @@
 package schema_test
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"testing"
@@ -86,6 +87,31 @@ func sampleGroup() *state.Group {
 	return g
 }
 
+func sampleNewest(of state.Ref) schema.Newest {
+	n := schema.Newest{Ref: of, Last: 600}
+	n.AddRecent(schema.SlotOf(of.Position, false))
+	n.AddRecent(schema.SlotOf(n.Last, true))
+	return n
+}
+
+// recordTable is the table in which sample has its one row.
+func recordTable(sample schema.Record) table {
+	return named(sample, func(db schema.Reader, topic string) (rec schema.Record, _ error) {
+		row, _ := db.Get(nil)
+		rows := schema.Rows{Value: row}
+		if sample.Value.Position == 0 {
+			rows = schema.Rows{Newest: row}
+		}
+		err := rows.Decode(topic, &rec)
+		if err == nil && ((rec.Newest.Last == 0) == (rec.Joined || rows.Newest != nil) || (rec.Value.Position == 0) == (rows.Value != nil)) {
+			err = errors.New("a part with no position is not written")
+		}
+		return rec, err
+	}, func(db schema.Writer, topic string, rec schema.Record) {
+		schema.PutRows(db, topic, rec.Rows(nil), schema.RowSet{})
+	})
+}
+
 var tables = []table{
 	tableOf(schema.Meta{
 		Rules: 1, Head: state.Head{Index: 2, Position: 3, Time: 4, Version: 5}, Chain: 6, LastCutPoint: cutPoint,
@@ -94,11 +120,10 @@ var tables = []table{
 			FloorRaisedAt: 10, Sweep: 11, Horizon: 12, Owed: 13, Values: 14, Lost: 15,
 		},
 	}, schema.GetMeta, schema.PutMeta),
-	named(schema.Newest{Ref: ref, Last: 6}, schema.GetNewest,
-		func(db schema.Writer, topic string, n schema.Newest) { db.Set(schema.NewestItem(topic, n)) }),
-	named(state.Value{Ref: ref, Deleted: true}, func(db schema.Reader, topic string) (state.Value, error) {
-		return schema.GetValue(db, new(state.Retention), topic)
-	}, schema.PutValue),
+	recordTable(schema.Record{Newest: sampleNewest(ref)}),
+	recordTable(schema.Record{Value: state.Value{Ref: ref, Deleted: true}}),
+	recordTable(schema.Record{Value: state.Value{Ref: ref}, Newest: sampleNewest(ref), Joined: true}),
+	recordTable(schema.Record{Value: state.Value{Ref: state.Ref{Position: 1}, Deleted: true}, Newest: sampleNewest(ref), Joined: true}),
 	tableOf(schema.Carried{Size: 1, HoldCount: 2, IsValue: true, Expires: 3}, func(db schema.Reader) (schema.Carried, error) {
 		c, err := schema.GetCarried(db, 1)
 		c.HoldCount = max(c.HoldCount, 1) // without a reason it is not written

@@ -166,31 +166,17 @@ func IsGarbage(key, value []byte, r *state.Retention) (bool, error) {
 			return false, fmt.Errorf("stored key %q is too short", key)
 		}
 		return ident.Position(binary.BigEndian.Uint64(key[len(key)-wordSize:])) <= r.Trimmed.Position, nil
-	case tableNewest:
-		n, err := decode(key, value, readNewest)
-		return err == nil && n.UnlessVoid(r) == Newest{}, err
-	case tableValue:
-		v, err := decode(key, value, readValue)
-		return err == nil && isVoidTombstone(v, r), err
+	case tableNewest, tableValue:
+		var rec Record
+		topic, row, _ := RowOf(key, value)
+		err := row.Decode(string(topic), &rec)
+		rec.DropVoid(r)
+		return err == nil && rec.IsEmpty(), err
 	case tablePublishedWill:
 		w, err := decode(key, value, readPublishedWill)
 		return err == nil && w.isVoid(r), err
 	}
 	return false, nil
-}
-
-// IsStillGarbage checks a void key again, just before it is deleted. Only a topic's record can have been written again
-// since. newest must also see the records that are still only in memory.
-func IsStillGarbage(db Reader, newest func(topic string) (Newest, error), key []byte, r *state.Retention) (bool, error) {
-	switch topic := string(key[1:]); key[0] {
-	case tableNewest:
-		n, err := newest(topic)
-		return err == nil && n.UnlessVoid(r) == Newest{}, err
-	case tableValue:
-		v, err := GetValue(db, r, topic)
-		return err == nil && v == state.Value{}, err
-	}
-	return true, nil
 }
 
 // Digest hashes every table, without the void keys. It hashes the positions in the index rather than its chunks,

@@ -22,8 +22,8 @@ const Format = 1
 const (
 	tableMeta          = 'm' // → Meta
 	tableSkips         = 'z' // → state.Skips, from rules level 2
-	tableNewest        = 'n' // topic → Newest
-	tableValue         = 'v' // topic → its retained value or tombstone
+	tableNewest        = 'n' // topic → Newest, unless that is in tableValue
+	tableValue         = 'v' // topic → its retained value or tombstone, and from rules level 2 its Newest
 	tableIndex         = 'i' // topic, last position → a chunk of its positions
 	tableLevels        = 'l' // → where the index begins to have lists of levels, from rules level 2
 	tableRef           = 'r' // topic, stamp, position of a late message

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"hash/crc32"
 	"iter"
 	"math"
@@ -11,77 +12,6 @@ import (
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/model/wire"
 )
-
-// Newest is the part of a topic's record that every message updates. The other part is the topic's state.Value.
-type Newest struct {
-	// Ref is the message with the highest version.
-	state.Ref
-	// Last is the position of the topic's last message, late or not.
-	Last ident.Position
-}
-
-// UnlessVoid returns n, or zero if retention has made it void.
-func (n Newest) UnlessVoid(r *state.Retention) Newest {
-	if r.IsVoid(n.Last, n.Stamp.Version) {
-		return Newest{}
-	}
-	return n
-}
-
-// GetNewest reads a topic's Newest, even if it is void.
-func GetNewest(db Reader, topic string) (Newest, error) {
-	return get(db, textKey(tableNewest, topic), readNewest)
-}
-
-func readNewest(r *wire.Reader) Newest {
-	n := Newest{Ref: readRef(r)}
-	n.Last = n.Position + wire.Uint[ident.Position](r)
-	return n
-}
-
-// NewestItem returns the key and value that GetNewest reads.
-func NewestItem(topic string, n Newest) (key, value []byte) {
-	return textKey(tableNewest, topic), wire.AppendUint(appendRef(make([]byte, 0, 32), n.Ref), n.Last-n.Position)
-}
-
-// ScanTopics visits the topics that start with prefix and sort after after.
-func ScanTopics(db Reader, prefix, after string, visit func(topic string) bool) error {
-	return db.Scan(textKey(tableNewest, prefix), textKey(tableNewest, after+"\x00"),
-		func(key, _ []byte) bool { return visit(string(key[1:])) })
-}
-
-// GetValue reads a topic's retained value or tombstone. It returns zero for a tombstone that is void.
-func GetValue(db Reader, r *state.Retention, topic string) (state.Value, error) {
-	v, err := get(db, textKey(tableValue, topic), readValue)
-	if isVoidTombstone(v, r) {
-		return state.Value{}, err
-	}
-	return v, err
-}
-
-func isVoidTombstone(v state.Value, r *state.Retention) bool {
-	return v.Deleted && r.IsVoid(v.Position, v.Stamp.Version)
-}
-
-// PutValue writes a topic's newest retained write.
-func PutValue(db Writer, topic string, v state.Value) {
-	db.Set(textKey(tableValue, topic), appendRef(wire.AppendFlags(make([]byte, 0, 25), v.Deleted), v.Ref))
-}
-
-// DeleteValue reverses PutValue.
-func DeleteValue(db Writer, topic string) { db.Delete(textKey(tableValue, topic)) }
-
-func readValue(r *wire.Reader) state.Value {
-	var v state.Value
-	r.Flags(&v.Deleted)
-	v.Ref = readRef(r)
-	return v
-}
-
-// ScanValues visits the values of the topics that start with prefix and sort after after.
-func ScanValues(db Reader, prefix, after string, visit func(topic string, v state.Value) bool) error {
-	return scanByName(db, tableValue, prefix, after, readValue, visit)
-}
 
 // PutRef records a late message. The others are in version order already, so a topic's history is its index merged with
 // its refs. Refs are keys of their own, and so cost nothing to a reader of the newest message.
@@ -123,6 +53,7 @@ func (s Slot) Late() bool { return s&1 != 0 }
 // position, so one seek finds the chunk that holds any position.
 func ChunkItem(topic string, slots []Slot) (key, value []byte) {
 	var previous Slot
+	value = make([]byte, 0, wordSize+3*len(slots))
 	for _, slot := range slots {
 		value, previous = wire.AppendUint(value, slot-previous), slot
 	}
@@ -171,38 +102,50 @@ const (
 	levelBuckets = 1 << 14
 )
 
-// Level names one such list of positions.
-type Level struct {
-	// depth is indexedLevels for the lists by number of levels, and indexedLevels+1 for the lists by lane.
-	depth  uint8
-	bucket uint16
-}
+// Level names one such list of positions, by a depth and a bucket. The depth is indexedLevels for the lists by number of
+// levels, and indexedLevels+1 for the lists by lane.
+type Level uint32
+
+// LevelCount is above every Level.
+const LevelCount = (indexedLevels + 2) * levelBuckets
+
+func levelOf(depth uint8, bucket uint16) Level { return Level(depth)*levelBuckets + Level(bucket) }
 
 // Topic returns the name of the list in the index. No real topic has that name, because it contains a wildcard.
 func (l Level) Topic() string {
-	return string([]byte{'+', l.depth, byte(l.bucket >> 8), byte(l.bucket)})
+	depth, bucket := l/levelBuckets, l%levelBuckets
+	return string([]byte{'+', byte(depth), byte(bucket >> 8), byte(bucket)})
+}
+
+// LevelNamed reverses Level.Topic.
+func LevelNamed(name string) (_ Level, isLevel bool) {
+	if len(name) != 4 || name[0] != '+' {
+		return 0, false
+	}
+	l := levelOf(name[1], uint16(name[2])<<8|uint16(name[3]))
+	return l, l < LevelCount
 }
 
 // LaneLevel returns the list of the messages that belong to lane in an ordered group.
-func LaneLevel(lane ident.Lane) Level { return Level{indexedLevels + 1, uint16(lane)} }
+func LaneLevel(lane ident.Lane) Level { return levelOf(indexedLevels+1, uint16(lane)) }
 
 // Levels yields the lists that a topic's messages are in, but for its lane's. For a filter, it yields those that every
 // matching message is in.
 func Levels(name string) iter.Seq[Level] {
 	return func(yield func(Level) bool) {
 		depth := uint8(0)
-		for text := range strings.SplitSeq(name, "/") {
-			if text == "#" {
+		for text := range bytes.SplitSeq([]byte(name), []byte{'/'}) {
+			if string(text) == "#" {
 				return
 			}
-			if depth < indexedLevels && text != "+" {
-				if !yield(Level{depth, uint16(crc32.Checksum([]byte(text), wire.Castagnoli) % levelBuckets)}) {
+			if depth < indexedLevels && string(text) != "+" {
+				if !yield(levelOf(depth, uint16(crc32.Checksum(text, wire.Castagnoli)%levelBuckets))) {
 					return
 				}
 			}
 			depth = min(depth+1, indexedLevels+1)
 		}
-		yield(Level{indexedLevels, uint16(depth)})
+		yield(levelOf(indexedLevels, uint16(depth)))
 	}
 }
 

@@ -1,12 +1,11 @@
-// Package topics buffers each topic's newest ref and its index of positions between flushes, and likewise the list of
-// each schema.Level. A message costs a map lookup and an append, and a flush writes one ref and one chunk for each
-// topic that changed. A topic that was not written since the flush before last costs apply a read of Pebble.
-// Apply writes through Table.Add, and queries read an Index.
+// Package topics keeps each topic's record and its index of positions, and likewise the list of each schema.Level.
+//
+// Apply works on the records of the topics that it has used last, which are open. Opening one takes its rows from a
+// cache (cache.go), or else from the tables. The lists of positions gather in memory (lists.go), and a flush writes them as
+// chunks. Apply writes through Table.Add, and queries read an Index (index.go).
 package topics
 
 import (
-	"slices"
-
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/store/internal/kv"
@@ -14,203 +13,220 @@ import (
 	"github.com/braidmq/braidmq/store/internal/unmatched"
 )
 
-// chunkSlots bounds what a reader decodes to find one position.
-const chunkSlots = 1024
+// maxOpen is how many records can be open. Each topic has one place among them, by its hash.
+const maxOpen = 2048
 
-// pendingList is what one topic or level has gained between two flushes.
-type pendingList struct {
-	newest schema.Newest
-	slots  []schema.Slot
-	// levels are the lists of the topic's levels, which get its messages too.
+// openTopic is a record that may be ahead of its rows.
+type openTopic struct {
+	name   string
+	hash   nameHash
+	record schema.Record
+	stored schema.RowSet
+	// changed means that the record differs from its rows, and awaited that it is in Table.awaited.
+	changed, awaited bool
+	// list and levels are the pending lists of the topic and of its levels, once it has needed them.
+	list   *pendingList
 	levels []*pendingList
 }
 
-// Table holds the buffered topics. It is not safe for concurrent use.
+// Table holds the topics. It is not safe for concurrent use.
 type Table struct {
 	// Unmatched speeds up wildcard searches among the topics' names.
 	Unmatched unmatched.Cache
 
-	db *kv.DB
-	// hasLevels means that messages are added to the lists of their levels too.
-	hasLevels bool
-	active    map[string]*pendingList
-	// levels indexes the levels' lists in active, which saves building their names.
-	levels map[schema.Level]*pendingList
-	// previous is what the last flush wrote. It stays in memory as a cache.
-	previous map[string]*pendingList
-	bytes    int
+	db    *kv.DB
+	cache *rowCache
+	// level2 means that records are written as rules level 2 has them, and that the levels have lists.
+	level2 bool
+	open   [maxOpen]*openTopic
+	// awaited are the open topics whose rows EndCommit writes, because scans of the tables must find their change.
+	awaited []*openTopic
+	// buffer is reused for encoding rows.
+	buffer [128]byte
+
+	// active has the lists since the last Freeze, and frozen those before it, which may not be on disk yet.
+	active, frozen *pendingLists
 }
 
-// New returns a table over db.
-func New(db *kv.DB) *Table {
-	return &Table{db: db, active: map[string]*pendingList{}, levels: map[schema.Level]*pendingList{}}
+// New returns a table over db, whose cache may grow to about cacheBytes.
+func New(db *kv.DB, cacheBytes int64) *Table {
+	return &Table{db: db, cache: newRowCache(db, cacheBytes), active: newPendingLists(), frozen: newPendingLists()}
 }
 
-// IndexLevels turns on the lists of levels. If the store has never had them, they start at position next.
-func (t *Table) IndexLevels(next ident.Position) error {
-	if t.hasLevels {
+// UseLevel2 turns on the layout of rules level 2. If the store has never had lists of levels, they start at position next.
+func (t *Table) UseLevel2(next ident.Position) error {
+	if t.level2 {
 		return nil
 	}
 	first, err := schema.GetLevelListsStart(t.db)
-	t.hasLevels = err == nil
-	if t.hasLevels && first == 0 {
+	t.level2 = err == nil
+	if t.level2 && first == 0 {
 		schema.PutLevelListsStart(t.db, next)
 	}
 	return err
 }
 
-// Newest returns a topic's stored record of its newest message, even if retention has made that void.
-func (t *Table) Newest(topic string) (schema.Newest, error) {
-	if list := t.active[topic]; list != nil {
-		return list.newest, nil
+func (o *openTopic) is(topic string, highHash uint64) bool {
+	return o != nil && o.hash.high == highHash && o.name == topic
+}
+
+// openRecord returns a topic's open record, which is valid until the next call.
+func (t *Table) openRecord(topic string) (*openTopic, error) {
+	high := t.cache.highHash(topic)
+	place := &t.open[high%maxOpen]
+	o := *place
+	switch {
+	case o == nil:
+		o = new(openTopic)
+	case o.is(topic, high):
+		return o, nil
+	default:
+		t.save(o)
 	}
-	if list := t.previous[topic]; list != nil {
-		return list.newest, nil
+	*place = nil // It stays so if the record cannot be read.
+	o.name, o.hash, o.list, o.levels = topic, t.cache.hash(topic, high), nil, o.levels[:0]
+	rows, err := t.cache.get(topic, o.hash)
+	if err == nil {
+		err = rows.Decode(topic, &o.record)
 	}
-	return schema.GetNewest(t.db, topic)
+	if err != nil {
+		return nil, err
+	}
+	*place, o.stored = o, rows.Set()
+	return o, nil
+}
+
+// beginChange prepares a record for a change by apply. It drops what is void here and not in save, so that the stored
+// bytes do not depend on when this node saves the record, or on what garbage it has deleted.
+func (t *Table) beginChange(topic string, r *state.Retention) (*openTopic, error) {
+	o, err := t.openRecord(topic)
+	if err == nil {
+		o.record.DropVoid(r)
+		o.record.Joined, o.changed = t.level2, true
+	}
+	return o, err
+}
+
+func (t *Table) save(o *openTopic) {
+	if o.changed {
+		rows := o.record.Rows(t.buffer[:])
+		schema.PutRows(t.db, o.name, rows, o.stored)
+		t.cache.set(o.hash, rows)
+		o.stored, o.changed = rows.Set(), false
+	}
+}
+
+func (t *Table) saveWithCommit(o *openTopic) {
+	if !o.awaited {
+		t.awaited, o.awaited = append(t.awaited, o), true
+	}
+}
+
+// EndCommit writes the rows of the new topics and of the changed values. Other changes wait for Freeze, since readers
+// get them through an Index.
+func (t *Table) EndCommit() {
+	for _, o := range t.awaited {
+		t.save(o)
+		o.awaited = false
+	}
+	t.awaited = t.awaited[:0]
+}
+
+// Newest returns a topic's newest message, even if retention has made that void.
+func (t *Table) Newest(topic string) (state.Ref, error) {
+	o, err := t.openRecord(topic)
+	if err != nil {
+		return state.Ref{}, err
+	}
+	return o.record.Newest.Ref, nil
+}
+
+// Value returns a topic's retained value or tombstone, or zero for a tombstone that is void.
+func (t *Table) Value(topic string, r *state.Retention) (state.Value, error) {
+	o, err := t.openRecord(topic)
+	if err != nil {
+		return state.Value{}, err
+	}
+	return schema.UnlessVoid(o.record.Value, r), nil
+}
+
+// SetValue sets a topic's newest retained write. It does not store a tombstone that is void already, since garbage
+// collection may have passed it.
+func (t *Table) SetValue(topic string, v state.Value, r *state.Retention) error {
+	o, err := t.beginChange(topic, r)
+	if err == nil {
+		o.record.Value = schema.UnlessVoid(v, r)
+		t.saveWithCommit(o)
+	}
+	return err
 }
 
 // Add indexes a message. It reports whether the message is late, and the position of the topic's previous one.
 func (t *Table) Add(topic string, ref state.Ref, r *state.Retention) (late bool, previous ident.Position, err error) {
-	list := t.active[topic]
-	if list == nil {
-		newest, err := t.Newest(topic)
-		if err != nil {
-			return false, 0, err
-		}
-		list = t.newList(topic)
-		list.newest = newest
+	o, err := t.beginChange(topic, r)
+	if err != nil {
+		return false, 0, err
 	}
-	list.newest = list.newest.UnlessVoid(r)
-	late, previous = ref.Stamp.Compare(list.newest.Stamp) < 0, list.newest.Last
-	list.newest.Last = ref.Position
+	newest := &o.record.Newest
+	late, previous = ref.Stamp.Compare(newest.Stamp) < 0, newest.Last
+	newest.Last = ref.Position
 	if !late {
-		list.newest.Ref = ref
+		newest.Ref = ref
 	}
-	if previous == 0 { // A new topic is written at once, so that a scan of the topics finds it.
-		t.db.Set(schema.NewestItem(topic, list.newest))
+	if previous == 0 {
+		t.saveWithCommit(o)
 		t.Unmatched.Add(topic, ref.Position)
 	}
-	if t.hasLevels && list.levels == nil {
-		list.levels = t.levelsOf(topic)
-	}
 	slot := schema.SlotOf(ref.Position, late)
-	list.slots = append(list.slots, slot)
-	for _, level := range list.levels {
-		level.slots = append(level.slots, slot)
+	newest.AddRecent(slot)
+	if !t.level2 || len(newest.Recent()) == schema.RecentSlots {
+		if o.list == nil {
+			o.list = t.active.ofTopic(topic)
+		}
+		t.active.append(o.list, newest.Recent()...)
+		newest.ClearRecent()
 	}
-	t.bytes += 8 * (1 + len(list.levels))
+	if t.level2 && len(o.levels) == 0 {
+		o.levels = append(o.levels, t.active.ofLevel(schema.LaneLevel(state.TopicLane(topic))))
+		for level := range schema.Levels(topic) {
+			o.levels = append(o.levels, t.active.ofLevel(level))
+		}
+	}
+	for _, level := range o.levels {
+		t.active.append(level, slot)
+	}
 	return late, previous, nil
 }
 
-func (t *Table) newList(topic string) *pendingList {
-	list := new(pendingList)
-	t.active[topic] = list
-	t.bytes += 104 + len(topic)
-	return list
-}
-
-func (t *Table) levelsOf(topic string) []*pendingList {
-	const usual = 6
-	levels := append(make([]*pendingList, 0, usual), t.level(schema.LaneLevel(state.TopicLane(topic))))
-	for level := range schema.Levels(topic) {
-		levels = append(levels, t.level(level))
-	}
-	return levels
-}
-
-func (t *Table) level(level schema.Level) *pendingList {
-	list := t.levels[level]
-	if list == nil {
-		list = t.newList(level.Topic())
-		t.levels[level] = list
-	}
-	return list
-}
-
-// Unflushed estimates the memory of the changes since the last Freeze.
-func (t *Table) Unflushed() int { return t.bytes }
-
-// Freeze returns a function that writes the changes so far, beside the table's use. Earlier changes must be on disk.
-func (t *Table) Freeze() func(set func(key, value []byte)) {
-	frozen := t.active
-	t.previous, t.active, t.bytes = frozen, map[string]*pendingList{}, 0
-	clear(t.levels)
-	return func(set func(key, value []byte)) {
-		for topic, list := range frozen {
-			if list.newest.Last != 0 { // A level has no record.
-				set(schema.NewestItem(topic, list.newest))
-			}
-			for chunk := range slices.Chunk(list.slots, chunkSlots) {
-				set(schema.ChunkItem(topic, chunk))
-			}
-		}
-	}
-}
-
-// Index is one topic's positions at one moment. Reading it needs no lock.
-type Index struct {
-	topic  string
-	recent [2][]schema.Slot
-	// newest is zero unless the topic is in memory.
-	newest ident.Position
-}
-
-// Index returns the topic's index, to be read with a view of the same moment.
-func (t *Table) Index(topic string) Index {
-	index := Index{topic: topic}
-	for i, lists := range [...]map[string]*pendingList{t.previous, t.active} {
-		if list := lists[topic]; list != nil {
-			index.recent[i], index.newest = list.slots, list.newest.Position
-		}
-	}
-	return index
-}
-
-// Topic returns the name of the topic.
-func (x Index) Topic() string { return x.topic }
-
-// Newest returns the position of the last message that was not late, or zero.
-func (x Index) Newest(db schema.Reader) (ident.Position, error) {
-	if x.newest != 0 {
-		return x.newest, nil
-	}
-	stored, err := schema.GetNewest(db, x.topic)
-	return stored.Position, err
-}
-
-// ScanBack visits the slots at or below through, last first, until visit returns false.
-func (x Index) ScanBack(db schema.Reader, through ident.Position, visit func(schema.Slot) bool) error {
-	more := through > 0
-	visitRun := func(slots []schema.Slot) bool {
-		end, _ := slices.BinarySearch(slots, schema.SlotOf(through+1, false))
-		for i := end - 1; more && i >= 0; i-- {
-			through = slots[i].Position() - 1
-			more = visit(slots[i]) && through > 0
-		}
-		return more
-	}
-	if !visitRun(x.recent[1]) || !visitRun(x.recent[0]) {
-		return nil
-	}
-	return schema.ScanChunksBack(db, x.topic, through, visitRun)
-}
-
-// Scan visits the slots above after in position order, until visit returns false.
-func (x Index) Scan(db schema.Reader, after ident.Position, visit func(schema.Slot) bool) error {
-	more := true
-	visitRun := func(slots []schema.Slot) bool {
-		start, _ := slices.BinarySearch(slots, schema.SlotOf(after+1, false))
-		for i := start; more && i < len(slots); i++ {
-			after, more = slots[i].Position(), visit(slots[i])
-		}
-		return more
-	}
-	if err := schema.ScanChunks(db, x.topic, after, visitRun); err != nil {
+// Collect deletes those of a topic's rows that are garbage under r, which must have been flushed.
+func (t *Table) Collect(topic string, r *state.Retention) error {
+	o, err := t.openRecord(topic)
+	if err != nil {
 		return err
 	}
-	for _, slots := range x.recent {
-		visitRun(slots)
+	live := o.record
+	live.DropVoid(r)
+	// A joined row is part of the digest until all of it is void, so only apply may change it before then.
+	if live != o.record && (live.IsEmpty() || !live.Joined) {
+		o.record, o.changed = live, true
+		t.save(o)
 	}
 	return nil
+}
+
+// Unflushed estimates the memory of the lists since the last Freeze.
+func (t *Table) Unflushed() int { return t.active.bytes }
+
+// Freeze writes the changed records to the tables, so it must come before their Freeze. It returns a function that writes
+// the lists so far, beside the table's use. Earlier lists must be on disk.
+func (t *Table) Freeze() func(set func(key, value []byte)) {
+	for _, o := range &t.open {
+		if o != nil {
+			t.save(o)
+			clear(o.levels[:cap(o.levels)])
+			o.list, o.levels = nil, o.levels[:0]
+		}
+	}
+	t.frozen, t.active = t.active, newPendingLists()
+	return t.frozen.write
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/state"
+	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/store/internal/disk"
 	"github.com/braidmq/braidmq/store/internal/kv"
 	"github.com/braidmq/braidmq/store/internal/schema"
@@ -91,16 +92,24 @@ func (f *fixture) compareScan(what string, scan func(schema.Reader, ident.Positi
 }
 
 func TestIndexReadsAsOneListWhereverItsPartsAre(t *testing.T) {
+	t.Run("level 1", func(t *testing.T) { testIndex(t, false) })
+	t.Run("level 2", func(t *testing.T) { testIndex(t, true) })
+}
+
+func testIndex(t *testing.T, level2 bool) {
 	db, err := kv.Open(vfs.NewMem(), "/db", slog.New(slog.DiscardHandler), new(disk.Health))
 	check(t, err)
 	defer db.Close()
-	f := &fixture{T: t, db: db, table: topics.New(db), borders: []ident.Position{0}}
+	f := &fixture{T: t, db: db, table: topics.New(db, limits.MiB), borders: []ident.Position{0}}
+	if level2 {
+		check(t, f.table.UseLevel2(1))
+	}
 	f.compare("empty")
 	for _, count := range []int{1, 2049, 0, 1024, 4} {
 		f.add(count)
 		f.compare("in memory")
-		db.Freeze()
 		write := f.table.Freeze()
+		db.Freeze()
 		f.compare("frozen")
 		f.add(count % 3)
 		f.compare("frozen, and more in memory")
@@ -108,9 +117,10 @@ func TestIndexReadsAsOneListWhereverItsPartsAre(t *testing.T) {
 		db.Thaw()
 		f.compare("both on disk and in memory")
 	}
+	write := f.table.Freeze()
 	db.Freeze()
-	check(t, db.Commit(f.table.Freeze()))
+	check(t, db.Commit(write))
 	db.Thaw()
-	f.table = topics.New(db)
+	f.table = topics.New(db, limits.MiB)
 	f.compare("on disk alone")
 }
