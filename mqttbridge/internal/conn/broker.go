@@ -32,11 +32,11 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/budget"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/meter"
-	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/mqttbridge/internal/access"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/input"
+	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/reader"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/throttle"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/wills"
@@ -82,13 +82,14 @@ func (b *Broker) Start(ctx context.Context) {
 }
 
 // connection owns the parts of one connection, and starts and stops them. No part knows its type.
+//
+// The parts are fields and not pointers. Small objects that live long would lie among the garbage
+// of the connect, and keep its pages resident.
 type connection struct {
-	broker   *Broker
-	listener string
-	socket   net.Conn
-	wakeup   worker.Wakeup
-	conn     *env.Conn
-	input    *input.Input
+	broker *Broker
+	wakeup worker.Wakeup
+	conn   env.Conn
+	input  input.Input
 	// hasSlot is set if the connection counts against the node's limit.
 	hasSlot bool
 	// previous and next belong to the Broker's openConnections.
@@ -97,7 +98,8 @@ type connection struct {
 	// connect sets these.
 	encoder codec.Writer
 	inbox   *hub.Inbox
-	reader  *reader.Reader
+	queue   pending.Queue
+	reader  reader.Reader
 	writer  atomic.Pointer[writer.Writer]
 	// readJob is the method read, as a value that is allocated only once.
 	readJob func()
@@ -106,17 +108,17 @@ type connection struct {
 // Serve starts a connection, and returns at once.
 func (b *Broker) Serve(listener string, socket net.Conn) {
 	b.Meters.Sockets.Add(1)
-	c := &connection{broker: b, listener: listener, socket: socket}
-	c.conn = env.NewConn(&b.Node, socket, c.onEnd)
-	c.input = input.New(c.conn, socket, b.MaxPacketSize, b.connectPackets)
-	c.wakeup.Signal, c.wakeup.Pool = wake.NewSignal(), &b.workers
+	c := &connection{broker: b}
+	c.conn.Init(&b.Node, socket, c.onEnd)
+	c.input.Init(&c.conn, b.MaxPacketSize, b.connectPackets)
+	c.wakeup.Pool = &b.workers
 	b.open.add(c)
-	b.workers.Go(c.start)
+	b.workers.Go(func() { c.start(listener) })
 }
 
 // start connects the client, and then runs the reader and the writer for the first time.
-func (c *connection) start() {
-	err := c.connect()
+func (c *connection) start(listener string) {
+	err := c.connect(listener)
 	c.input.ReleasePacket()
 	if err != nil {
 		c.refuse(err)
@@ -145,7 +147,7 @@ func (c *connection) onEnd() {
 }
 
 func (c *connection) release() {
-	_ = c.socket.Close() // The limit on sockets may have closed it already.
+	_ = c.conn.Socket.Close() // The limit on sockets may have closed it already.
 	c.broker.open.remove(c)
 }
 
@@ -157,10 +159,10 @@ func (c *connection) refuse(cause error) {
 	meters.Refused[disconnectReason(env.ReadFailure(cause))].Add(1)
 	c.logEnd("refused a connection", cause)
 	if code, ok := errors.AsType[packets.Code](cause); ok {
-		n, _ := c.socket.Write(c.encoder.Refuse(nil, code)) // The client may be gone already.
+		n, _ := c.conn.Socket.Write(c.encoder.Refuse(nil, code)) // The client may be gone already.
 		meters.Out.Bytes.Add(n)
 		meters.Out.Packets.Add(c.encoder.TakeCount())
-		_ = accept.CloseWrite(c.socket)
+		_ = accept.CloseWrite(c.conn.Socket)
 		c.input.Drain()
 	}
 }

@@ -18,8 +18,6 @@ import (
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
-	"github.com/braidmq/braidmq/mqttbridge/internal/conn/pending"
-	"github.com/braidmq/braidmq/mqttbridge/internal/conn/reader"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/writer"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
@@ -35,7 +33,7 @@ const (
 var errBusy = codec.WithReason(packets.ErrServerBusy, "this node has more clients connecting than it can take in time: try again")
 
 // connect takes a client from its CONNECT to a reader and a writer that are ready to run.
-func (c *connection) connect() error {
+func (c *connection) connect(listener string) error {
 	pk, err := c.input.Next()
 	c.encoder = codec.NewWriter(pk)
 	if err != nil {
@@ -47,7 +45,7 @@ func (c *connection) connect() error {
 
 	// Check all that needs no session, because a connect that is refused must not take the session from anyone.
 	connack, keepalive := c.negotiate(pk)
-	if err := c.logIn(pk); err != nil {
+	if err := c.logIn(listener, pk); err != nil {
 		return err
 	}
 	revision := c.conn.Rights.Revision()
@@ -62,12 +60,12 @@ func (c *connection) connect() error {
 		return env.TooLargeForClient("CONNACK")
 	}
 	settings := c.sessionSettings(pk, op)
-	queue := pending.New(&c.wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
-	c.reader = reader.New(c.conn, c.input, queue, c.broker.subscriptions, pk, op.Expiry)
+	c.queue.Init(&c.wakeup, &meters.UnansweredWaits, settings.FirstWindow != 0)
+	c.reader.Init(&c.conn, &c.input, &c.queue, c.broker.subscriptions, pk, op.Expiry)
 	c.input.ReleasePacket()
 
 	// Commit the connect, which takes the session from any other connection.
-	t := takeover{broker: c.broker, conn: c.conn, input: c.input, wakeup: &c.wakeup, from: c.socket.RemoteAddr(), op: op}
+	t := takeover{broker: c.broker, conn: &c.conn, input: &c.input, wakeup: &c.wakeup, from: c.conn.Socket.RemoteAddr(), op: op}
 	events, err := t.run()
 	if errors.Is(err, env.ErrClientLeft) {
 		// The client may have sent QoS 0 publishes before it closed, and those need no session.
@@ -87,7 +85,7 @@ func (c *connection) connect() error {
 		t.withdraw(err)
 		return err
 	}
-	parts := writer.Parts{Conn: c.conn, Shared: &c.broker.Writers, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: queue, Encoder: c.encoder, Socket: c.socket}
+	parts := writer.Parts{Conn: &c.conn, Shared: &c.broker.Writers, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: &c.queue, Encoder: c.encoder, Socket: c.conn.Socket}
 	w := writer.New(parts, settings, connack, events)
 	c.reader.Start(w, connected, connack.Lost)
 	c.input.SetDeadline(time.Time{}, keepalive*3/2)
@@ -114,7 +112,7 @@ func (c *connection) negotiate(pk *codec.Packet) (connack codec.Connack, keepali
 }
 
 // logIn also counts the connection against the node's limit.
-func (c *connection) logIn(pk *codec.Packet) (err error) {
+func (c *connection) logIn(listener string, pk *codec.Packet) (err error) {
 	b, limit := c.broker, c.broker.Limits.Connections
 	const atLimit = "this node has its limit of %d connections (--max-connections)"
 	if limit > 0 && b.connections.Taken() >= limit {
@@ -124,7 +122,7 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	defer timeout.Stop()
 	b.Meters.Logins.Add(1)
 	c.conn.Rights, err = b.Access.Admit(c.conn.Ctx, access.Login{
-		Listener: c.listener, Socket: c.socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
+		Listener: listener, Socket: c.conn.Socket, Client: c.conn.Client, Connect: &pk.Packet, Gone: c.input.HasGivenUp, OnRecheck: c.onRightsChange,
 	})
 	b.Meters.Logins.Add(-1)
 	if err != nil {
@@ -135,7 +133,7 @@ func (c *connection) logIn(pk *codec.Packet) (err error) {
 	if !c.hasSlot {
 		return env.OverLimit(atLimit, limit)
 	}
-	accept.MarkAuthenticated(c.socket)
+	accept.MarkAuthenticated(c.conn.Socket)
 	c.input.Budget, c.input.BudgetTimeout = b.inbound, 0
 	return nil
 }
@@ -161,7 +159,7 @@ func (c *connection) onRightsChange(revoked error) {
 
 // connectEntry also checks the options and the will of a CONNECT, and stores them in c.conn.
 func (c *connection) connectEntry(pk *codec.Packet) (_ *entry.Connect, err error) {
-	conn := c.conn
+	conn := &c.conn
 	if conn.Options, err = options.ParseConnect(pk.Properties.User, conn.Client); err != nil {
 		return nil, env.Cannot(err.Error())
 	}
@@ -210,7 +208,7 @@ func (c *connection) sessionSettings(pk *codec.Packet, op *entry.Connect) sessio
 func (c *connection) completeConnack(connack *codec.Connack, connected state.Connected) error {
 	connack.SessionPresent = connected.Resumed
 	if c.conn.Options.Producer != "" {
-		connack.Written = &connected.Written
+		connack.Written = new(connected.Written)
 	}
 	if c.encoder.Version == codec.V5 {
 		connack.Lost = connected.Session.CarriedOver.Lost

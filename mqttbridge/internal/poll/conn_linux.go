@@ -18,17 +18,17 @@ import (
 type conn struct {
 	poller *poller
 	remote netip.AddrPort
-	// using is held for reading during each system call, so that Close cannot free fd for another file meanwhile.
-	using sync.RWMutex
-	fd    int32
+	// timerPlace belongs to the poller's timers. It is one more than the index in their heap, or zero.
+	timerPlace int32
+	fd         int32
 	// readsFail is set while reads may not wait. Only the reader uses it.
 	readsFail bool
 
-	mu      sync.Mutex
+	// closed, and all below it, is guarded by mu.
 	closed  bool
+	mu      sync.Mutex
 	in, out direction
-	// timer is nil, or fires at timerAt. That is no later than the deadline of any direction that has a waiter.
-	timer   *time.Timer
+	// timerAt is when the socket's timer fires, or zero. It is no later than the deadline of any direction that has a waiter.
 	timerAt instant
 }
 
@@ -43,7 +43,6 @@ func (c *conn) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		n, errno := receive(c.fd, p)
-		c.using.RUnlock()
 		switch {
 		case errno == unix.EAGAIN && c.readsFail:
 			return 0, ErrWouldBlock
@@ -72,7 +71,6 @@ func (c *conn) Write(p []byte) (written int, _ error) {
 			return written, err
 		}
 		n, errno := send(c.fd, p[written:])
-		c.using.RUnlock()
 		switch errno {
 		case 0:
 			written += n
@@ -112,23 +110,27 @@ func (c *conn) CloseWrite() error {
 }
 
 func (c *conn) Close() error {
-	c.using.Lock()
 	c.mu.Lock()
 	wasClosed := c.closed
 	c.closed = true
-	c.using.Unlock()
 	c.stopTimer()
 	c.raiseAndUnlock()
 	if wasClosed {
 		return net.ErrClosed
 	}
+	// The calls under way must end first, because another file may get the descriptor at once.
+	c.in.calls.Lock()
+	defer c.in.calls.Unlock()
+	c.out.calls.Lock()
+	defer c.out.calls.Unlock()
 	return c.poller.remove(c.fd)
 }
 
+// control calls use, which must not block, while the socket is open.
 func (c *conn) control(use func(fd uintptr)) error {
-	c.using.RLock()
-	defer c.using.RUnlock()
-	if c.closed { // Close sets it under both locks.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
 		return net.ErrClosed
 	}
 	use(uintptr(c.fd))

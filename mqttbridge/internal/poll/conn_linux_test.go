@@ -163,6 +163,36 @@ func TestSleepingReaderIsRaised(t *testing.T) {
 	}
 }
 
+func TestTimersComeDueInOrderOfTheirLastTimes(t *testing.T) {
+	server, _ := pair(t)
+	all := timers{epoll: server.poller.file}
+	sockets, want := make([]conn, 200), map[*conn]instant{}
+	for range 1000 {
+		switch socket := &sockets[rand.IntN(len(sockets))]; rand.IntN(4) {
+		case 0:
+			all.stop(socket)
+			delete(want, socket)
+		case 1:
+			all.set(socket, now()+instant(time.Hour))
+			delete(want, socket)
+		default:
+			want[socket] = 1 + rand.N[instant](1000)
+			all.set(socket, want[socket])
+		}
+	}
+	var last instant
+	for _, socket := range all.takeDue(len(sockets)) {
+		if want[socket] == 0 || want[socket] < last {
+			t.Fatalf("a timer for %d came after one for %d", want[socket], last)
+		}
+		last = want[socket]
+		delete(want, socket)
+	}
+	if len(want) > 0 {
+		t.Errorf("%d timers did not come", len(want))
+	}
+}
+
 func TestInputThatCameInTimeIsReadLate(t *testing.T) {
 	server, client := pair(t)
 	signal := wake.NewSignal()

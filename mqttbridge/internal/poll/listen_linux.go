@@ -85,7 +85,6 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		accepted, err := l.acceptOne()
-		s.using.RUnlock()
 		switch {
 		case err == nil:
 			return accepted, nil

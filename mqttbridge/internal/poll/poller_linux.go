@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,11 +15,12 @@ import (
 const eventsAtOnce = 256
 
 // poller is the epoll set of one listener and of the sockets that it has accepted. Its goroutine passes each
-// event on to its socket, and ends when the last of them is closed.
+// event and timer on to its socket, and ends when the last of them is closed.
 type poller struct {
 	fd int
 	// file has the set in the Go runtime's own, so that no thread is blocked in waiting for it.
 	file    *os.File
+	timers  timers
 	running sync.WaitGroup
 
 	mu sync.Mutex
@@ -35,21 +38,35 @@ func newPoller() (*poller, error) {
 		return nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
 	}
 	p := &poller{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), users: 1}
+	p.timers.epoll = p.file
 	raw, err := p.file.SyscallConn()
 	if err == nil {
-		err = p.file.SetDeadline(noDeadline) // This fails if the runtime cannot wait for the file.
+		err = p.file.SetDeadline(time.Time{}) // This fails if the runtime cannot wait for the file.
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.file.Close())
 	}
-	p.running.Go(func() {
-		events := make([]unix.EpollEvent, eventsAtOnce)
-		_ = raw.Read(func(uintptr) (done bool) { // It returns once the file is closed.
-			p.dispatch(events)
+	p.running.Go(func() { p.run(raw) })
+	return p, nil
+}
+
+// run returns once the file is closed.
+func (p *poller) run(file syscall.RawConn) {
+	events := make([]unix.EpollEvent, eventsAtOnce)
+	dispatch := func(uintptr) { p.dispatch(events) }
+	for {
+		err := file.Read(func(fd uintptr) (done bool) {
+			dispatch(fd)
 			return false
 		})
-	})
-	return p, nil
+		// Events go before timers, so that a node which was paused does not take its clients for silent.
+		if !errors.Is(err, os.ErrDeadlineExceeded) || file.Control(dispatch) != nil {
+			return
+		}
+		for _, socket := range p.timers.takeDue(eventsAtOnce) {
+			socket.checkDeadlines()
+		}
+	}
 }
 
 // dispatch passes on events until the set has no more.

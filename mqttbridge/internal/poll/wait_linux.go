@@ -11,23 +11,6 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/wake"
 )
 
-// instant is a time on the monotonic clock, in a third of a time.Time's memory. Zero is never.
-type instant time.Duration
-
-var (
-	clockStart = time.Now()
-	noDeadline time.Time
-)
-
-func now() instant { return instant(time.Since(clockStart)) }
-
-func instantOf(t time.Time) instant {
-	if t.IsZero() {
-		return 0
-	}
-	return max(instant(t.Sub(clockStart)), 1)
-}
-
 // direction is the state of a socket's reads, or of its writes.
 type direction struct {
 	// calls is held during a whole read or write, so a direction has one waiter at most.
@@ -48,25 +31,20 @@ type direction struct {
 
 func (d *direction) isOverdue() bool { return d.deadline != 0 && d.deadline <= now() }
 
-// begin comes before a system call. If it succeeds, it holds c.using for reading.
-func (c *conn) begin(d *direction) (err error) {
-	c.using.RLock()
+// begin comes before each system call of a read or a write, and fails if that must not be made.
+func (c *conn) begin(d *direction) error {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch {
 	case c.closed:
-		err = net.ErrClosed
+		return net.ErrClosed
 	case !d.inTime && d.isOverdue():
-		err = os.ErrDeadlineExceeded
+		return os.ErrDeadlineExceeded
 	case d == &c.in && c.readsFail && !d.ready:
-		err = ErrWouldBlock
-	default:
-		d.ready, d.inTime = false, false
+		return ErrWouldBlock
 	}
-	c.mu.Unlock()
-	if err != nil {
-		c.using.RUnlock()
-	}
-	return err
+	d.ready, d.inTime = false, false
+	return nil
 }
 
 // afterRead notes whether another read may succeed. Most reads are short, which spares them a second system call.
@@ -118,9 +96,6 @@ func (c *conn) setDeadline(d *direction, t time.Time) error {
 		return net.ErrClosed
 	}
 	d.deadline, d.inTime = instantOf(t), false
-	if c.in.deadline == 0 && c.out.deadline == 0 {
-		c.stopTimer()
-	}
 	c.startTimer(d)
 	return nil
 }
@@ -128,21 +103,22 @@ func (c *conn) setDeadline(d *direction, t time.Time) error {
 // startTimer needs the lock. It leaves alone a timer that fires too early, so that a deadline
 // which moves on with each packet costs one change of the timer in each period, and not one for each packet.
 func (c *conn) startTimer(d *direction) {
-	if d.waiter == nil || d.deadline == 0 || c.timer != nil && c.timerAt <= d.deadline {
+	if d.waiter == nil || d.deadline == 0 || c.timerAt != 0 && c.timerAt <= d.deadline {
 		return
 	}
-	c.stopTimer()
-	c.timer, c.timerAt = time.AfterFunc(time.Duration(d.deadline-now()), c.checkDeadlines), d.deadline
+	c.timerAt = d.deadline
+	c.poller.timers.set(c, c.timerAt)
 }
 
 // stopTimer needs the lock.
 func (c *conn) stopTimer() {
-	if c.timer != nil {
-		c.timer.Stop()
-		c.timer = nil
+	if c.timerAt != 0 {
+		c.timerAt = 0
+		c.poller.timers.stop(c)
 	}
 }
 
+// checkDeadlines follows the socket's timer.
 func (c *conn) checkDeadlines() {
 	c.mu.Lock()
 	c.stopTimer()

@@ -87,8 +87,8 @@ type Conn struct {
 	onEnd     func()
 	// Writes is the connection's account with the origin log. Only that log may read or change it.
 	Writes fair.Account
-	// socket only supplies the address for log lines.
-	socket                 net.Conn
+	// Socket is read only by package input, and written only by the writer or in a refusal.
+	Socket                 net.Conn
 	warned, ended, hurried atomic.Bool
 	// WroteWillTopic is set once the client has published to its will's topic on the present island.
 	WroteWillTopic atomic.Bool
@@ -104,11 +104,10 @@ type Conn struct {
 	WillDelay entry.Expiry
 }
 
-// NewConn returns a connection whose first End calls onEnd, which must not block.
-func NewConn(node *Node, socket net.Conn, onEnd func()) *Conn {
-	c := &Conn{Node: node, socket: socket, onEnd: onEnd}
+// Init prepares a zero Conn. Its first End calls onEnd, which must not block.
+func (c *Conn) Init(node *Node, socket net.Conn, onEnd func()) {
+	c.Node, c.Socket, c.onEnd = node, socket, onEnd
 	c.Ctx, c.cancel = context.WithCancelCause(context.Background())
-	return c
 }
 
 // End asks all parts of the connection to end. It never blocks, and only the first cause counts.
@@ -198,7 +197,7 @@ func (c *Conn) Log(level slog.Level, message string, detail slog.Attr) {
 		user = slog.String("user", truncate(c.User))
 	}
 	c.Node.Logger.LogAttrs(context.Background(), level, message,
-		slog.String("client", truncate(c.Client)), user, slog.String("from", c.socket.RemoteAddr().String()), detail)
+		slog.String("client", truncate(c.Client)), user, slog.String("from", c.Socket.RemoteAddr().String()), detail)
 }
 
 // truncate keeps a client from filling the log with its text.

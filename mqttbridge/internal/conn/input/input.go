@@ -34,7 +34,7 @@ var errTooSlow = codec.WithReason(packets.ErrServerBusy, "a large packet came to
 
 // Input is read by one goroutine at a time. Any goroutine may call BeginClose.
 type Input struct {
-	Decoder *codec.Reader
+	Decoder codec.Reader
 	// Budget is the memory for large packets, and BudgetTimeout, if not zero, limits the wait for it.
 	Budget        *budget.Budget
 	BudgetTimeout time.Duration
@@ -42,9 +42,8 @@ type Input struct {
 	Hold     *budget.Hold
 	Received uint64 // in bytes
 
-	conn   *env.Conn
-	socket net.Conn
-	// polled is the layer of socket that can report input, or nil if there is none.
+	conn *env.Conn
+	// polled is the layer of the socket that can report input, or nil if there is none.
 	polled poll.Socket
 	// heard is set if the next read begins a new idle period. One that follows a read without bytes does not.
 	heard bool
@@ -57,14 +56,13 @@ type Input struct {
 	closeAt time.Time
 }
 
-// New returns an Input that is ready for the CONNECT. connects is the memory for a large one.
-func New(conn *env.Conn, socket net.Conn, maxPacketSize int, connects *budget.Budget) *Input {
-	in := &Input{Budget: connects, BudgetTimeout: connectTimeout, conn: conn, socket: socket}
-	in.polled, _ = accept.FindLayer[poll.Socket](socket)
-	in.Decoder = codec.NewReader(in, maxPacketSize)
+// Init makes a zero Input ready for the CONNECT. connects is the memory for a large one.
+func (in *Input) Init(conn *env.Conn, maxPacketSize int, connects *budget.Budget) {
+	in.Budget, in.BudgetTimeout, in.conn = connects, connectTimeout, conn
+	in.polled, _ = accept.FindLayer[poll.Socket](conn.Socket)
+	in.Decoder = *codec.NewReader(in, maxPacketSize)
 	in.Decoder.ReadLarge = in.readLarge
 	in.SetDeadline(time.Now().Add(connectTimeout), 0)
-	return in
 }
 
 // Next returns the next packet, and gives back the memory of the one before.
@@ -109,7 +107,7 @@ func (in *Input) Read(p []byte) (int, error) {
 		}
 		in.mu.Unlock()
 	}
-	n, err := in.socket.Read(p)
+	n, err := in.conn.Socket.Read(p)
 	in.heard = n > 0
 	if in.heard {
 		in.Received += uint64(n)
@@ -152,7 +150,7 @@ func (in *Input) probe(worthRetrying func(net.Conn) bool) (pipelined, closed boo
 		pipelined, err := in.Decoder.Probe()
 		timedOut := errors.Is(err, os.ErrDeadlineExceeded)
 		// On a loaded node the deadline can pass before the read begins, which leaves bytes or a close unseen.
-		if !timedOut || timeout > Linger/2 || !worthRetrying(in.socket) {
+		if !timedOut || timeout > Linger/2 || !worthRetrying(in.conn.Socket) {
 			return pipelined, err != nil && !timedOut
 		}
 	}
@@ -160,7 +158,7 @@ func (in *Input) probe(worthRetrying func(net.Conn) bool) (pipelined, closed boo
 
 // HasGivenUp reports whether the client has closed with nothing after its CONNECT. It does not wait for the client.
 func (in *Input) HasGivenUp() bool {
-	if !accept.HasHungUp(in.socket) {
+	if !accept.HasHungUp(in.conn.Socket) {
 		return false
 	}
 	pipelined, closed := in.Probe()
@@ -185,7 +183,7 @@ func (in *Input) setDeadline(deadline time.Time, idle time.Duration) {
 			deadline = idleAt
 		}
 	}
-	_ = in.socket.SetReadDeadline(deadline) // If this fails, so does the next read.
+	_ = in.conn.Socket.SetReadDeadline(deadline) // If this fails, so does the next read.
 }
 
 // BeginClose sets the last deadlines for reads and writes, once the connection is to end. Only its first call counts.
@@ -196,7 +194,7 @@ func (in *Input) BeginClose() {
 		return
 	}
 	in.closeAt = time.Now().Add(Linger)
-	_ = in.socket.SetWriteDeadline(in.closeAt) // If this fails, so does the next write.
+	_ = in.conn.Socket.SetWriteDeadline(in.closeAt) // If this fails, so does the next write.
 	if errors.Is(context.Cause(in.conn.Ctx), packets.ErrSessionTakenOver) {
 		in.setDeadline(time.Now().Add(takenOverTotal), takenOverIdle)
 	} else {
@@ -211,5 +209,5 @@ func (in *Input) Drain() {
 	in.mu.Lock()
 	in.setDeadline(in.closeAt, 0)
 	in.mu.Unlock()
-	_, _ = io.Copy(io.Discard, in.socket)
+	_, _ = io.Copy(io.Discard, in.conn.Socket)
 }

@@ -47,7 +47,8 @@ func ping(t *testing.T, client, socket net.Conn) {
 
 func TestReadAheadOnALoadedNodeFindsBytesThatHaveArrived(t *testing.T) {
 	client, socket := socketPair(t)
-	in := input.New(&env.Conn{Node: new(env.Node)}, mqtttest.LateSocket{Conn: socket}, 1024, nil)
+	var in input.Input
+	in.Init(&env.Conn{Node: new(env.Node), Socket: mqtttest.LateSocket{Conn: socket}}, 1024, nil)
 	if pipelined, closed := in.Probe(); pipelined || closed {
 		t.Fatalf("a silent client has pipelined %t, closed %t", pipelined, closed)
 	}
@@ -75,7 +76,8 @@ func TestClientThatKeepsItsSocketReadableCannotProlongAProbe(t *testing.T) {
 	client, socket := socketPair(t)
 	ping(t, client, socket)
 	layer := &emptyLayer{Conn: socket}
-	in := input.New(&env.Conn{Node: new(env.Node)}, layer, 1024, nil)
+	var in input.Input
+	in.Init(&env.Conn{Node: new(env.Node), Socket: layer}, 1024, nil)
 	if pipelined, closed := in.Probe(); pipelined || closed || layer.reads != 1 {
 		t.Errorf("pipelined %t, closed %t after %d reads, want neither after 1", pipelined, closed, layer.reads)
 	}

@@ -62,9 +62,9 @@ func (q *Queue) batch() *Batch {
 
 func (b *Batch) addAcks(acks ...session.Ack) { b.Acks = append(b.Acks, acks...) }
 
-// New returns an empty Queue. waits counts the times that it is full.
-func New(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) *Queue {
-	return &Queue{wakeup: wakeup, waits: waits, defersAcks: defersAcks}
+// Init prepares a zero Queue. waits counts the times that it is full.
+func (q *Queue) Init(wakeup *worker.Wakeup, waits *meter.Counter, defersAcks bool) {
+	q.wakeup, q.waits, q.defersAcks = wakeup, waits, defersAcks
 }
 
 // Reserve takes n slots for a packet that needs an answer, such as one for each filter of a SUBSCRIBE. It waits while
@@ -163,14 +163,15 @@ func (q *Queue) Take(previous Batch) Batch {
 // answerOrder keeps the answers of one kind in the order of their packets [MQTT-4.6.0-2] [MQTT-4.6.0-3].
 // The origin log calls back in that order, so only the answers to denied publishes, which are never appended, must be held back.
 type answerOrder struct {
-	appended atomic.Uint64
-	answered uint64
-	denied   []deniedAnswer
+	// The counts may wrap around, so they are only compared for equality.
+	appended atomic.Uint32
+	answered uint32
+	denied   *[]deniedAnswer // nil until a publish is denied
 }
 
 type deniedAnswer struct {
 	session.Ack
-	after uint64 // how many answers must come first
+	after uint32 // how many answers must come first
 }
 
 // AnswerLater returns the callback that queues the answer to a PUBLISH or PUBREL once its entry is durable.
@@ -190,7 +191,10 @@ func (q *Queue) AnswerLater(answer session.Ack) func() {
 func (q *Queue) AnswerDenied(answer session.Ack) {
 	order := q.orderOf(answer)
 	q.update(func() {
-		order.denied = append(order.denied, deniedAnswer{answer, order.appended.Load()})
+		if order.denied == nil {
+			order.denied = new([]deniedAnswer)
+		}
+		*order.denied = append(*order.denied, deniedAnswer{answer, order.appended.Load()})
 		ready := q.batch()
 		ready.Answers = order.appendDue(ready.Answers)
 	})
@@ -200,7 +204,7 @@ func (q *Queue) AnswerDenied(answer session.Ack) {
 func (q *Queue) AwaitsQuorum() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.pubrecs.appended.Load() > q.pubrecs.answered || q.pubcomps.appended.Load() > q.pubcomps.answered
+	return q.pubrecs.appended.Load() != q.pubrecs.answered || q.pubcomps.appended.Load() != q.pubcomps.answered
 }
 
 func (q *Queue) orderOf(answer session.Ack) *answerOrder {
@@ -215,8 +219,8 @@ func (q *Queue) orderOf(answer session.Ack) *answerOrder {
 }
 
 func (o *answerOrder) appendDue(answers []session.Ack) []session.Ack {
-	for ; len(o.denied) > 0 && o.denied[0].after <= o.answered; o.denied = o.denied[1:] {
-		answers = append(answers, o.denied[0].Ack)
+	for d := o.denied; d != nil && len(*d) > 0 && (*d)[0].after == o.answered; *d = (*d)[1:] {
+		answers = append(answers, (*d)[0].Ack)
 	}
 	return answers
 }

@@ -23,7 +23,7 @@ var errOverQuota = codec.WithReason(packets.ErrReceiveMaximum,
 
 // publish checks a PUBLISH and appends it to the origin log. It returns an error only if nothing more may be read.
 func (r *Reader) publish(p *entry.Publish, id ident.PacketID) error {
-	if err := r.node.Limits.Topic.Check(p.Topic); err != nil {
+	if err := r.conn.Node.Limits.Topic.Check(p.Topic); err != nil {
 		return codec.WithReason(packets.ErrTopicNameInvalid, err.Error())
 	}
 	if len(p.Properties) > limits.PropertyBytes {
@@ -41,7 +41,7 @@ func (r *Reader) publish(p *entry.Publish, id ident.PacketID) error {
 			return err
 		}
 	}
-	if r.node.LocalAck && r.conn.Will != nil && p.Topic == r.conn.Will.Topic {
+	if r.conn.Node.LocalAck && r.conn.Will != nil && p.Topic == r.conn.Will.Topic {
 		r.confirmStillConnected()
 	}
 
@@ -55,7 +55,7 @@ func (r *Reader) publish(p *entry.Publish, id ident.PacketID) error {
 		r.skip()
 	default:
 		if err = r.conn.Append(p, nil); err != nil {
-			r.node.Meters.Skipped.Add(1) // The client will not send it again, so later ones may pass.
+			r.conn.Node.Meters.Skipped.Add(1) // The client will not send it again, so later ones may pass.
 		}
 	}
 	if errors.Is(err, errOverQuota) {
@@ -71,19 +71,19 @@ func (r *Reader) awaitRate() error {
 	if r.rate == nil || r.rate.Allow() {
 		return nil
 	}
-	r.node.Meters.Paced.Add(1)
+	r.conn.Node.Meters.Paced.Add(1)
 	return r.rate.Wait(r.conn.Ctx)
 }
 
 // skip counts a publish that an ending connection does not log.
 func (r *Reader) skip() {
 	r.skipped = true
-	r.node.Meters.Skipped.Add(1)
+	r.conn.Node.Meters.Skipped.Add(1)
 }
 
 // deny drops a publish that the client may not make, and answers it with "not authorized".
 func (r *Reader) deny(p *entry.Publish, id ident.PacketID) error {
-	r.node.Meters.Denied.Add(1)
+	r.conn.Node.Meters.Denied.Add(1)
 	r.conn.LogDenied("dropped a publish that is not allowed", p.Topic)
 	answer := session.Ack{Kind: session.Puback, ID: id, Code: packets.ErrNotAuthorized.Code}
 	if p.QoS == 2 {
@@ -128,9 +128,9 @@ func (r *Reader) number(p *entry.Publish) error {
 func (r *Reader) confirmStillConnected() {
 	// This is well below the silence after which a node is lost, so a device's first status needs no entry.
 	const tooNewToBeLost = 3 * time.Second
-	if r.node.Hub.Fork() != nil {
+	if r.conn.Node.Hub.Fork() != nil {
 		r.conn.WroteWillTopic.Store(true)
-	} else if time.Since(r.connectedAt) < tooNewToBeLost {
+	} else if time.Since(processStart)-r.connectedAt < tooNewToBeLost {
 		return
 	}
 	op := &entry.StillConnected{User: r.conn.User, Expiry: r.Disconnect.Expiry, Will: *r.conn.Will, WillDelay: r.conn.WillDelay}
@@ -145,12 +145,12 @@ func (r *Reader) appendAcknowledged(p *entry.Publish, id ident.PacketID) error {
 		// QoS 1 beyond the quota is only slowed down, but these ids would pile up in the session.
 		// On an island they would also fill the queue, and so stop the reader until the heal.
 		r.unreleased.add(id, true)
-		if r.unreleased.countHere > limits.Unanswered && (r.isV5 || r.node.Hub.Fork() != nil) {
+		if r.unreleased.countHere > limits.Unanswered && (r.isV5 || r.conn.Node.Hub.Fork() != nil) {
 			return errOverQuota
 		}
 		p.ID, answer.Kind = id, session.Pubrec
 	}
-	p.AwaitsQuorum = p.AwaitsQuorum || p.QoS == 2 || !r.node.LocalAck
+	p.AwaitsQuorum = p.AwaitsQuorum || p.QoS == 2 || !r.conn.Node.LocalAck
 	return r.conn.Append(p, r.queue.AnswerLater(answer))
 }
 

@@ -26,6 +26,8 @@ import (
 // meterEvery is how many packets a reader that always has more input counts before it updates the meters.
 const meterEvery = 64
 
+var processStart = time.Now()
+
 // Writer is what the reader needs of the connection's writer, which owns the session.
 type Writer interface {
 	Commit(id ident.PacketID, request extension.CommitRequest)
@@ -39,42 +41,41 @@ type Reader struct {
 	Disconnect entry.Disconnect
 
 	conn        *env.Conn
-	node        *env.Node
 	input       *input.Input
 	queue       *pending.Queue
 	throttle    *throttle.Subscriptions
-	writer      Writer // nil until Start
-	connectedAt time.Time
+	writer      Writer        // nil until Start
+	connectedAt time.Duration // after processStart
 	// isBridge is set if the client is a broker, which must not get its own messages back.
 	isBridge, isV5 bool
-
-	rate *rate.Limiter // nil if publishes have no limit
 	// skipped is set once a publish was left for the client to send again. No later publish may overtake it.
-	skipped    bool
+	skipped bool
+	// These count only up to their limits.
+	subscribes, refusedReplays uint8
+
+	rate       *rate.Limiter // nil if publishes have no limit
 	unreleased unreleasedIDs
 	// numbering is that of a producer's latest publish, and nil for any other client.
 	numbering *entry.Numbering
 
-	subscriptions              subscriptionSet
-	subscribes, refusedReplays int
+	subscriptions subscriptionSet
 
 	// lost is the count of lost messages in the CONNACK, until a packet shows that the CONNACK has arrived.
 	// A packet that starts within the connection's first pipelinedBytes was sent too early to show that.
 	lost, pipelinedBytes uint64
 }
 
-// New returns the reader of a client whose connect is not yet committed.
-func New(conn *env.Conn, in *input.Input, queue *pending.Queue, bound *throttle.Subscriptions, connect *codec.Packet, expiry entry.Expiry) *Reader {
-	r := &Reader{conn: conn, node: conn.Node, input: in, queue: queue, throttle: bound, connectedAt: time.Now()}
+// Init makes a zero Reader that of a client whose connect is not yet committed.
+func (r *Reader) Init(conn *env.Conn, in *input.Input, queue *pending.Queue, bound *throttle.Subscriptions, connect *codec.Packet, expiry entry.Expiry) {
+	r.conn, r.input, r.queue, r.throttle, r.connectedAt = conn, in, queue, bound, time.Since(processStart)
 	r.isBridge, r.isV5 = connect.Bridge, codec.Version(connect.ProtocolVersion) == codec.V5
-	r.Disconnect.Expiry, r.subscriptions.meters = expiry, &r.node.Meters
+	r.Disconnect.Expiry = expiry
 	if name := conn.Options.Producer; name != "" {
 		r.numbering = &entry.Numbering{Producer: name}
 	}
-	if n := r.node.Limits.PublishRate; n > 0 {
+	if n := r.conn.Node.Limits.PublishRate; n > 0 {
 		r.rate = rate.NewLimiter(rate.Limit(n), n)
 	}
-	return r
 }
 
 // Start gives the reader its session, before the CONNACK is sent. lost is the count of lost messages in that CONNACK.
@@ -88,7 +89,7 @@ func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
 		r.unreleased.add(id, false)
 	}
 	for _, sub := range connected.Subscriptions {
-		r.subscriptions.add(sub.Pattern)
+		r.subscriptions.add(sub.Pattern, &r.conn.Node.Meters)
 	}
 }
 
@@ -101,8 +102,8 @@ func (r *Reader) Run(resume poll.Waiter) error {
 	var count env.TrafficCount
 	for resume == nil || !r.input.TrySleep(resume) {
 		if err := r.handleNext(&count); err != nil {
-			count.MoveTo(&r.node.Meters.In)
-			r.subscriptions.stopMetering()
+			count.MoveTo(&r.conn.Node.Meters.In)
+			r.subscriptions.stopMetering(&r.conn.Node.Meters)
 			r.input.ReleasePacket()
 			return err
 		}
@@ -122,7 +123,7 @@ func (r *Reader) handleNext(count *env.TrafficCount) error {
 		count.AddMessage(len(pk.Message.Payload))
 	}
 	if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
-		count.MoveTo(&r.node.Meters.In)
+		count.MoveTo(&r.conn.Node.Meters.In)
 	}
 	if r.lost > 0 && offset >= r.pipelinedBytes {
 		if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/braidmq/braidmq/internal/model/stats"
 	"github.com/braidmq/braidmq/internal/model/topic"
 	"github.com/braidmq/braidmq/internal/platform/limits"
+	"github.com/braidmq/braidmq/internal/platform/small"
 	"github.com/braidmq/braidmq/mqttbridge/internal/codec"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/env"
 	"github.com/braidmq/braidmq/mqttbridge/internal/conn/options"
@@ -46,7 +47,7 @@ func (r *Reader) unsubscribe(pk *codec.Packet, request *pending.Request) error {
 	for _, f := range pk.Filters {
 		_, pattern := options.SplitReplay(f.Filter)
 		op.Patterns = append(op.Patterns, pattern)
-		r.subscriptions.remove(pattern)
+		r.subscriptions.remove(pattern, &r.conn.Node.Meters)
 	}
 	r.queue.AddRequest(request)
 	return r.conn.Append(op, request.Release)
@@ -62,10 +63,10 @@ func (r *Reader) subscribe(pk *codec.Packet, request *pending.Request) error {
 	for i, f := range r.parseFilters(pk) {
 		if refusal, refused := errors.AsType[packets.Code](r.check(f, request)); refused {
 			request.Refuse(i, refusal)
-			r.node.Meters.RefusedFilters.Add(1)
+			r.conn.Node.Meters.RefusedFilters.Add(1)
 			continue
 		}
-		r.subscriptions.add(strings.Clone(f.pattern))
+		r.subscriptions.add(strings.Clone(f.pattern), &r.conn.Node.Meters)
 		filter := r.entryFilter(pk.Filters[i], f)
 		op.Filters = append(op.Filters, filter)
 		request.Codes[i], request.Appended = byte(filter.QoS), append(request.Appended, i)
@@ -108,8 +109,8 @@ func (r *Reader) parseFilters(pk *codec.Packet) []parsedFilter {
 		for _, f := range together {
 			patterns = append(patterns, f.pattern)
 		}
-		parsed, err := asked.Parse(r.node.Log.Generation(), patterns)
-		if err == nil && r.node.Hub.Fork() != nil {
+		parsed, err := asked.Parse(r.conn.Node.Log.Generation(), patterns)
+		if err == nil && r.conn.Node.Hub.Fork() != nil {
 			err = errReplayOnIsland
 		}
 		for _, f := range together {
@@ -128,10 +129,10 @@ func (r *Reader) check(f parsedFilter, request *pending.Request) error {
 	if !shared {
 		filter = f.pattern
 	}
-	if err := r.node.Limits.Topic.Check(filter); err != nil {
+	if err := r.conn.Node.Limits.Topic.Check(filter); err != nil {
 		return codec.WithReason(packets.ErrTopicFilterInvalid, err.Error())
 	}
-	if err := r.subscriptions.checkFits(f.pattern, r.node.Limits.Subscriptions); err != nil {
+	if err := r.subscriptions.checkFits(f.pattern, r.conn.Node.Limits.Subscriptions); err != nil {
 		return err
 	}
 	switch {
@@ -154,7 +155,8 @@ func (r *Reader) checkReplay(filter string, request *pending.Request) error {
 		// Before MQTT 5 a client cannot be told the reason, so the log is the only place to find it.
 		const maxWarnings = 8
 		level := slog.LevelDebug
-		if r.refusedReplays++; r.refusedReplays <= maxWarnings {
+		if r.refusedReplays < maxWarnings {
+			r.refusedReplays++
 			level = slog.LevelWarn
 		}
 		r.conn.Log(level, "refused a replay", slog.String("cause", err.Error()))
@@ -162,7 +164,7 @@ func (r *Reader) checkReplay(filter string, request *pending.Request) error {
 	}
 	request.HasReplaySlot = request.HasReplaySlot || r.writer.ReserveReplay()
 	if !request.HasReplaySlot {
-		return env.OverLimit("this node has its limit of %d replays under way (--max-replays): try again", r.node.Limits.Replays)
+		return env.OverLimit("this node has its limit of %d replays under way (--max-replays): try again", r.conn.Node.Limits.Replays)
 	}
 	return nil
 }
@@ -190,8 +192,7 @@ func (r *Reader) entryFilter(sub packets.Subscription, f parsedFilter) entry.Fil
 
 // subscriptionSet counts a session's subscriptions, for their limits and for the node's meters.
 type subscriptionSet struct {
-	meters        *stats.Clients
-	patterns      map[string]struct{}
+	patterns      small.Map[string, struct{}]
 	shared, bytes int
 }
 
@@ -199,11 +200,11 @@ func sizeOf(pattern string) int { return len(pattern) + limits.LevelBytes*topic.
 
 func (s *subscriptionSet) checkFits(pattern string, limit int) error {
 	_, shared := topic.Shared(pattern)
-	switch _, has := s.patterns[pattern]; {
+	switch _, has := s.patterns.Get(pattern); {
 	case has:
 	case shared && s.shared >= limits.SharedSubscriptions:
 		return env.OverLimit("a session cannot have more than %d shared subscriptions", limits.SharedSubscriptions)
-	case limit > 0 && len(s.patterns) >= limit:
+	case limit > 0 && s.patterns.Len() >= limit:
 		return env.OverLimit("a session cannot have more than %d subscriptions (--max-subscriptions)", limit)
 	case s.bytes+sizeOf(pattern) > limits.FilterBytes:
 		return env.OverLimit("a session's filters cannot take more than %d MiB together", limits.FilterBytes/limits.MiB)
@@ -212,35 +213,31 @@ func (s *subscriptionSet) checkFits(pattern string, limit int) error {
 }
 
 // add keeps pattern, which must therefore not point into the read buffer.
-func (s *subscriptionSet) add(pattern string) {
-	if s.patterns == nil {
-		s.patterns = map[string]struct{}{}
-	}
-	if _, has := s.patterns[pattern]; !has {
-		s.patterns[pattern] = struct{}{}
-		s.count(pattern, 1)
+func (s *subscriptionSet) add(pattern string, meters *stats.Clients) {
+	if _, has := s.patterns.Get(pattern); !has {
+		s.patterns.Set(pattern, struct{}{})
+		s.count(pattern, 1, meters)
 	}
 }
 
-func (s *subscriptionSet) remove(pattern string) {
-	if _, has := s.patterns[pattern]; has {
-		delete(s.patterns, pattern)
-		s.count(pattern, -1)
+func (s *subscriptionSet) remove(pattern string, meters *stats.Clients) {
+	if has := s.patterns.Delete(pattern); has {
+		s.count(pattern, -1, meters)
 	}
 }
 
-func (s *subscriptionSet) count(pattern string, n int) {
+func (s *subscriptionSet) count(pattern string, n int, meters *stats.Clients) {
 	if _, shared := topic.Shared(pattern); shared {
 		s.shared += n
-		s.meters.Shared.Add(n)
+		meters.Shared.Add(n)
 	} else {
-		s.meters.Subscriptions.Add(n)
+		meters.Subscriptions.Add(n)
 	}
 	s.bytes += n * sizeOf(pattern)
 }
 
 // stopMetering takes the subscriptions out of the meters, at the end of the connection.
-func (s *subscriptionSet) stopMetering() {
-	s.meters.Shared.Add(-s.shared)
-	s.meters.Subscriptions.Add(s.shared - len(s.patterns))
+func (s *subscriptionSet) stopMetering(meters *stats.Clients) {
+	meters.Shared.Add(-s.shared)
+	meters.Subscriptions.Add(s.shared - s.patterns.Len())
 }

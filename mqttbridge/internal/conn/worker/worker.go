@@ -15,30 +15,43 @@ const (
 	asleep
 )
 
-// Wakeup tells a connection that it has work. It starts Job if that is asleep, and raises Signal otherwise.
-// A connection waits on Signal while it connects and while it ends.
+// Wakeup tells a connection that it has work. It starts Job if that is asleep. A connection
+// that is connecting or ending keeps its goroutine, and waits on Raised instead.
 type Wakeup struct {
-	Signal wake.Signal
-	Pool   *Pool
+	Pool *Pool
 	// Job must be set before the first TrySleep.
 	Job   func()
 	state atomic.Int32
+	// signal is nil unless Raised was called since Reset, so an idle connection has no channel.
+	signal atomic.Pointer[wake.Signal]
 }
 
 // Raise never blocks.
 func (w *Wakeup) Raise() {
 	if w.state.Load() != runningAndRaised && w.state.Swap(runningAndRaised) == asleep {
 		w.Pool.Go(w.Job)
-	} else {
-		w.Signal.Raise()
+	} else if signal := w.signal.Load(); signal != nil {
+		signal.Raise()
 	}
 }
 
 // Reset forgets earlier calls of Raise. Job calls it before it looks for work.
-func (w *Wakeup) Reset() { w.state.Store(running) }
+func (w *Wakeup) Reset() {
+	w.state.Store(running)
+	if w.signal.Load() != nil {
+		w.signal.Store(nil)
+	}
+}
 
 // TrySleep reports false if Raise was called since Reset. Otherwise Job must return, and the next Raise starts it again.
 func (w *Wakeup) TrySleep() bool { return w.state.CompareAndSwap(running, asleep) }
 
-// Raised returns the channel on which a connection waits for Raise while it connects and while it ends.
-func (w *Wakeup) Raised() <-chan struct{} { return w.Signal }
+// Raised returns a channel that is ready after a Raise, and may also be ready without one. It is for one goroutine at a time.
+func (w *Wakeup) Raised() <-chan struct{} {
+	if w.signal.Load() == nil {
+		signal := wake.NewSignal()
+		signal.Raise() // The caller may have missed a Raise since it last looked for work.
+		w.signal.Store(&signal)
+	}
+	return *w.signal.Load()
+}

@@ -120,7 +120,8 @@ func (f *fixture) newClient(version codec.Version, persistent bool) *client {
 	c := &client{fixture: f, version: version, persistent: persistent}
 	c.conn.Node, c.conn.Ctx, c.conn.Rights = &f.node, context.Background(), new(access.Rights)
 	c.conn.Client, c.conn.Epoch = "device"+strconv.Itoa(f.clients), ident.Epoch{Version: ident.Version(f.clients), Origin: storetest.Origin}
-	c.wakeup.Pool, c.queue = &f.pool, pending.New(&c.queueWakeup, &f.node.Meters.UnansweredWaits, false)
+	c.wakeup.Pool, c.queue = &f.pool, new(pending.Queue)
+	c.queue.Init(&c.queueWakeup, &f.node.Meters.UnansweredWaits, false)
 	f.tb.Cleanup(func() {
 		if c.writer != nil {
 			c.conn.Unhurried = c.conn.Ctx
