@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Measures BraidMQ beside NATS and Mosquitto, on this machine's loopback. Needs Linux, Go and
-# Mosquitto. -help lists the flags, and docs/bench.md has the method.
+# Measures BraidMQ beside NATS, Mosquitto and any FlashMQ, on this machine's loopback. Needs Linux,
+# Go and Mosquitto. -help lists the flags, and docs/bench.md has the method.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/.." && pwd)
 

@@ -26,6 +26,8 @@ type Target struct {
 	// TLS, if not nil, is used for every node but those given as mqtt:// or ws://.
 	TLS                *tls.Config
 	Username, Password string
+	// Dial, if not nil, opens every connection in place of TCP. No limit on open files or ports then applies.
+	Dial func(context.Context) (net.Conn, error)
 }
 
 // spareFiles is how many open files the process needs besides its connections.
@@ -42,6 +44,8 @@ type route struct {
 	// tls is nil without TLS. webSocket is nil for plain MQTT.
 	tls       *tls.Config
 	webSocket *url.URL
+	// customDial is the Dial of the Target.
+	customDial func(context.Context) (net.Conn, error)
 	// sources is how many loopback addresses the connections come from, in turn. At zero the system chooses the address.
 	sources uint32
 	dials   atomic.Uint32
@@ -54,6 +58,9 @@ func (t Target) Check(s Spec) error {
 }
 
 func (t Target) routes(connections int) ([]*route, error) {
+	if t.Dial != nil {
+		connections = 0
+	}
 	if limit := fsutil.MaxOpenFiles(); connections+spareFiles > limit {
 		return nil, fmt.Errorf("it needs %d open files, and the limit is %d: %w", connections+spareFiles, limit, errOpenFiles)
 	}
@@ -69,7 +76,7 @@ func (t Target) routes(connections int) ([]*route, error) {
 		if err != nil {
 			return nil, err
 		}
-		routes[i] = r
+		r.customDial, routes[i] = t.Dial, r
 	}
 	return routes, nil
 }
@@ -116,6 +123,22 @@ func (r *route) planSources(connections, ports int) error {
 
 // dial returns a connection that is ready for MQTT, and still has the deadline.
 func (r *route) dial(ctx context.Context, deadline time.Time) (net.Conn, error) {
+	socket, err := r.openSocket(ctx, deadline)
+	if err != nil {
+		return nil, err
+	}
+	_ = socket.SetDeadline(deadline) // This fails only on a closed socket, and then so does the next write.
+	layered, err := r.addLayers(ctx, socket)
+	if err != nil {
+		_ = socket.Close()
+	}
+	return layered, err
+}
+
+func (r *route) openSocket(ctx context.Context, deadline time.Time) (net.Conn, error) {
+	if r.customDial != nil {
+		return r.customDial(ctx)
+	}
 	dialer := net.Dialer{KeepAlive: -1, Deadline: deadline}
 	if r.sources > 0 {
 		const firstLoopback = 127<<24 | 1
@@ -130,15 +153,8 @@ func (r *route) dial(ctx context.Context, deadline time.Time) (net.Conn, error) 
 		return nil, errPorts
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil, errors.New("the connection is refused (is a broker running at this address?)")
-	case err != nil:
-		return nil, err
 	}
-	_ = socket.SetDeadline(deadline) // This fails only on a closed socket, and then so does the next write.
-	layered, err := r.addLayers(ctx, socket)
-	if err != nil {
-		_ = socket.Close()
-	}
-	return layered, err
+	return socket, err
 }
 
 func (r *route) addLayers(ctx context.Context, socket net.Conn) (net.Conn, error) {

@@ -19,16 +19,18 @@ const (
 
 const (
 	chartColumns = 2
-	panelWidth   = 380
-	nameWidth    = 76
+	panelWidth   = 410
+	nameWidth    = 116
 	barWidth     = 205
 	lineHeight   = 19
 	margin       = 10
 )
 
-// chart returns an SVG with a panel, on its own linear scale, for each figure that is compared with another broker's.
+// chart returns an SVG with a panel, on its own linear scale, for each figure that is compared with other products'.
 func (r report) chart() []byte {
-	figures := slices.DeleteFunc(allFigures(), func(f figure) bool { return f.peer == "" || !r.has(f.workload) })
+	figures := slices.DeleteFunc(allFigures(), func(f figure) bool {
+		return f.targets == nil || f.workload == idleTLS || f.workload == idleWebSocket || !r.has(f.workload)
+	})
 	panelHeight := (len(r.Brokers) + 2) * lineHeight
 	legendTop := margin + (len(figures)+chartColumns-1)/chartColumns*panelHeight
 	width, height := 2*margin+chartColumns*panelWidth, legendTop+len(r.Brokers)*lineHeight+margin
@@ -47,7 +49,7 @@ func (r report) chart() []byte {
 }
 
 func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
-	title := fmt.Sprintf("%s, %s", f.workload, f.unit)
+	title := f.title()
 	if f.lowerIsBetter {
 		title += " (less is better)"
 	}
@@ -59,6 +61,9 @@ func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
 		}
 	}
 	for _, b := range r.Brokers {
+		if !r.tried(b.Name, f.workload) {
+			continue
+		}
 		y += lineHeight
 		label(svg, x, y, "", b.Name.title())
 		value, ok := values[b.Name]
@@ -67,7 +72,7 @@ func (r report) panel(svg *bytes.Buffer, f figure, x, y int) {
 			continue
 		}
 		colour, length := peerColour, max(1, int(math.Round(barWidth*value/most)))
-		if b.Name == braidmq {
+		if b.Name.programName() == braidmq {
 			colour = ownColour
 		}
 		fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%d" height="13" rx="2" fill="%s"/>`+"\n", x+nameWidth, y+2, length, colour)

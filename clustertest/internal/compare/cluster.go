@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os"
@@ -21,13 +22,13 @@ import (
 
 const (
 	startTimeout = 30 * time.Second
-	probeEvery   = 50 * time.Millisecond
+	probeEvery   = 20 * time.Millisecond
 )
 
 type node struct {
 	name, dir string
-	// native is the address for the NATS protocol, without which NATS does not start.
-	mqtt, http, cluster, native string
+	// extra is the address for TLS or WebSocket, or for the NATS protocol, without which NATS does not start.
+	mqtt, http, cluster, extra string
 	// process is nil unless the node is running.
 	process *exec.Cmd
 }
@@ -37,11 +38,17 @@ type node struct {
 type cluster struct {
 	broker
 	nodes []*node
+	// clientTLS is nil unless the workload uses TLS.
+	clientTLS *tls.Config
 }
 
 // start starts the nodes, and waits until they pass messages. The caller must call stop even after an error.
 func (c *cluster) start(ctx context.Context, dir string, w bench.Workload) error {
-	if err := c.allocatePorts(ctx, dir); err != nil {
+	err := c.allocatePorts(ctx, dir)
+	if err == nil && w == idleTLS {
+		c.clientTLS, err = writeCertificate(c.nodes[0].certificateFile())
+	}
+	if err != nil {
 		return err
 	}
 	for _, n := range c.nodes {
@@ -71,7 +78,7 @@ func (c *cluster) allocatePorts(ctx context.Context, dir string) error {
 	for i := range c.Name.nodes() {
 		n := &node{name: fmt.Sprint("n", i+1)}
 		n.dir = filepath.Join(dir, n.name)
-		for _, address := range []*string{&n.mqtt, &n.http, &n.cluster, &n.native} {
+		for _, address := range []*string{&n.mqtt, &n.http, &n.cluster, &n.extra} {
 			l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 			if err != nil {
 				return err
@@ -153,6 +160,8 @@ func (c *cluster) usage() (total testcluster.Usage, _ error) {
 	}
 	return total, nil
 }
+
+func (n *node) certificateFile() string { return n.dir + ".pem" }
 
 func (n *node) start(program string, args []string) error {
 	log, err := os.Create(n.dir + ".log")

@@ -19,10 +19,28 @@ type figure struct {
 	unit          string
 	read          func(trial) float64
 	lowerIsBetter bool
-	// BraidMQ's figure is divided by that of peer, and the ratio is compared with target. Without a peer, the figure
-	// itself is compared. A target of zero means that there is none.
-	peer   brokerName
-	target float64
+	// limit, unless it is zero, is the target for the figure itself, on any number of BraidMQ's nodes.
+	limit float64
+	// targets are for the ratios. If it is nil, no ratios are printed, and the figure is left out of the chart.
+	targets targets
+}
+
+// ratio is a figure of BraidMQ divided by that of another broker in the same run.
+type ratio struct{ ours, theirs brokerName }
+
+type targets map[ratio]float64
+
+var (
+	threeToEarlier   = ratio{braidmq, earlier}
+	threeToNATS      = ratio{braidmq, nats}
+	threeToMosquitto = ratio{braidmq, mosquitto}
+	oneToEarlier     = ratio{braidmq1, earlier1}
+	oneToMosquitto   = ratio{braidmq1, mosquitto}
+	oneToFlashMQ     = ratio{braidmq1, flashmq}
+)
+
+func allRatios() []ratio {
+	return []ratio{threeToEarlier, threeToNATS, threeToMosquitto, oneToEarlier, oneToMosquitto, oneToFlashMQ}
 }
 
 func allFigures() []figure {
@@ -33,19 +51,23 @@ func allFigures() []figure {
 		}
 		return *t.Result.Latency
 	}
+	connection := func(t trial) float64 { return t.Idle.ConnectionKiB }
+	// The targets against the earlier build are meant for the first release.
 	return []figure{
-		{bench.FanIn, "messages/s", rate, false, nats, 4},
-		{bench.Pairs, "messages/s", rate, false, mosquitto, 0.5},
-		{bench.FanOut, "deliveries/s", rate, false, nats, 15},
-		{bench.FanOut0, "deliveries/s", rate, false, nats, 1},
-		{bench.Backlog, "messages/s", rate, false, nats, 4},
-		{bench.Connect, "clients/s", rate, false, mosquitto, 0.5},
-		{bench.Latency, "ms at p50", func(t trial) float64 { return latency(t).P50 }, true, nats, 1.5},
-		{bench.Latency, "ms at p99", func(t trial) float64 { return latency(t).P99 }, true, nats, 1},
-		{bench.Pause, "s after the leader's SIGKILL", func(t trial) float64 { return t.Result.PauseSeconds }, true, nats, 0},
-		{idle, "MiB resident a node", func(t trial) float64 { return t.Idle.NodeMiB }, true, "", 64},
-		{idle, "% of a core, all nodes", func(t trial) float64 { return t.Idle.CorePercent }, true, "", 5},
-		{idle, "KiB resident a connection", func(t trial) float64 { return t.Idle.ConnectionKiB }, true, "", 20},
+		{bench.FanIn, "messages/s", rate, false, 0, targets{threeToEarlier: 2, threeToNATS: 4, oneToEarlier: 2, oneToMosquitto: 1}},
+		{bench.Pairs, "messages/s", rate, false, 0, targets{threeToEarlier: 1.5, threeToMosquitto: 0.5, oneToMosquitto: 1}},
+		{bench.FanOut, "deliveries/s", rate, false, 0, targets{threeToEarlier: 1, threeToNATS: 15, oneToEarlier: 1, oneToMosquitto: 1}},
+		{bench.FanOut0, "deliveries/s", rate, false, 0, targets{threeToEarlier: 1, threeToNATS: 1, oneToEarlier: 1, oneToMosquitto: 1}},
+		{bench.Backlog, "messages/s", rate, false, 0, targets{threeToEarlier: 1, threeToNATS: 4, oneToEarlier: 1, oneToMosquitto: 1}},
+		{bench.Connect, "clients/s", rate, false, 0, targets{threeToEarlier: 2, threeToMosquitto: 0.5, oneToMosquitto: 1}},
+		{bench.Latency, "ms at p50", func(t trial) float64 { return latency(t).P50 }, true, 0, targets{threeToNATS: 1 / 1.5}},
+		{bench.Latency, "ms at p99", func(t trial) float64 { return latency(t).P99 }, true, 0, targets{threeToNATS: 1 / 1.5}},
+		{bench.Pause, "s after the leader's SIGKILL", func(t trial) float64 { return t.Result.PauseSeconds }, true, 0.3, targets{}},
+		{idle, "KiB a connection", connection, true, 4, targets{}},
+		{idleTLS, "KiB a connection", connection, true, 0, targets{oneToEarlier: 0.5}},
+		{idleWebSocket, "KiB a connection", connection, true, 0, targets{oneToEarlier: 0.5}},
+		{idle, "MiB a node", func(t trial) float64 { return t.Idle.NodeMiB }, true, 64, nil},
+		{idle, "% of a core, all nodes", func(t trial) float64 { return t.Idle.CorePercent }, true, 5, nil},
 	}
 }
 
@@ -84,7 +106,7 @@ func (r report) check() error {
 		switch {
 		case t.Error != "":
 			return fmt.Errorf("%s failed on %s in round %d", t.Workload, t.Broker.title(), t.Round)
-		case t.Broker == braidmq && t.Result.QoS > 0 && t.Result.Lost > 0:
+		case t.Broker.programName() == braidmq && t.Result.QoS > 0 && t.Result.Lost > 0:
 			return fmt.Errorf("BraidMQ lost messages in round %d of %s", t.Round, t.Workload)
 		}
 	}

@@ -1,7 +1,8 @@
 //go:build linux
 
-// Command compare measures BraidMQ beside NATS and Mosquitto. clustertest/compare.sh builds and runs it, and
-// docs/bench.md has the method. Start reading at run; a trial is one workload on one broker.
+// Command compare measures BraidMQ beside NATS, Mosquitto, FlashMQ and an earlier build of itself.
+// clustertest/compare.sh builds and runs it, and docs/bench.md has the method. Start reading at run; a
+// trial is one workload on one broker.
 package main
 
 import (
@@ -12,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
@@ -27,7 +29,7 @@ type options struct {
 	duration  time.Duration
 	brokers   []brokerName
 	workloads []bench.Workload
-	// programs has each broker's path from the flags. A broker with an empty path is built.
+	// programs has each program's path from the flags. BraidMQ and NATS are built if theirs is empty.
 	programs                      map[brokerName]*string
 	source, data, json, svg, from string
 }
@@ -67,7 +69,7 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	flags := flag.NewFlagSet("compare.sh", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	flags.IntVar(&o.rounds, "rounds", 3, "take the median of this `number` of rounds")
-	flags.DurationVar(&o.duration, "duration", 3*time.Second, "how long each workload publishes or connects")
+	flags.DurationVar(&o.duration, "duration", 1500*time.Millisecond, "how long each workload publishes or connects; latency takes twice as long")
 	subsetFlag(flags, "brokers", &o.brokers)
 	subsetFlag(flags, "workloads", &o.workloads)
 	flags.StringVar(&o.json, "json", "", "write every round's results to this `file`")
@@ -78,6 +80,8 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	o.programs[braidmq] = flags.String("braidmq", "", "use this `program`, and build none")
 	o.programs[nats] = flags.String("nats", "", "use this `program`, and do not install "+natsModule)
 	o.programs[mosquitto] = flags.String("mosquitto", "mosquitto", "use this `program`")
+	o.programs[flashmq] = flags.String("flashmq", "", "use this `program` (default: flashmq, if that is installed)")
+	o.programs[earlier] = flags.String("earlier", "", "also measure this `program`, an earlier build of BraidMQ")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -86,6 +90,16 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	case o.rounds < 1 || o.duration <= 0:
 		return o, errors.New("-rounds and -duration must be above 0")
 	}
+	if *o.programs[flashmq] == "" {
+		*o.programs[flashmq], _ = exec.LookPath("flashmq") // It stays empty if there is none.
+	}
+	isMissing := func(b brokerName) bool {
+		return (b == flashmq || b.programName() == earlier) && *o.programs[b.programName()] == ""
+	}
+	if i := slices.IndexFunc(o.brokers, isMissing); i >= 0 && len(o.brokers) < len(brokerNames()) {
+		return o, fmt.Errorf("%s needs a program: name it with -%s", o.brokers[i], o.brokers[i].programName())
+	}
+	o.brokers = slices.DeleteFunc(o.brokers, isMissing)
 	for _, path := range []string{o.json, o.svg} { // fail now, and not after minutes of measuring
 		if _, err := os.Stat(filepath.Dir(path)); err != nil {
 			return o, fmt.Errorf("cannot write %s: %w", path, err)
@@ -119,10 +133,12 @@ func compare(ctx context.Context, o options, stderr io.Writer) (report, error) {
 	defer os.RemoveAll(dir)
 	r := report{Rounds: o.rounds, Seconds: o.duration.Seconds()}
 	for _, name := range o.brokers {
-		b, err := findOrBuild(ctx, name, *o.programs[name], o.source, dir)
+		path := o.programs[name.programName()]
+		b, err := findOrBuild(ctx, name.programName(), *path, o.source, dir)
 		if err != nil {
 			return r, err
 		}
+		b.Name, *path = name, b.program // The next broker with this program need not build it again.
 		r.Brokers = append(r.Brokers, b)
 	}
 	if r.Machine, err = describeMachine(dir); err != nil {
@@ -131,10 +147,10 @@ func compare(ctx context.Context, o options, stderr io.Writer) (report, error) {
 	for round := 1; round <= o.rounds; round++ {
 		for _, w := range o.workloads {
 			for _, b := range r.Brokers {
-				if w == bench.Pause && b.Name == mosquitto { // one node has no other to fail over to
+				t, began := trial{Round: round, Broker: b.Name, Workload: w}, time.Now()
+				if !t.isWanted() {
 					continue
 				}
-				t, began := trial{Round: round, Broker: b.Name, Workload: w}, time.Now()
 				if err := t.run(ctx, b, dir, o.duration); ctx.Err() != nil {
 					return r, errors.New("interrupted")
 				} else if err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 func example() report {
-	r := report{Brokers: []broker{{Name: braidmq}, {Name: nats}}, Rounds: 3}
+	r := report{Brokers: []broker{{Name: braidmq}, {Name: earlier}, {Name: nats}}, Rounds: 3}
 	add := func(b brokerName, w bench.Workload, result bench.Result) {
 		result.QoS, result.Delivered, result.CPUSeconds = 1, 1e6, 2
 		r.Trials = append(r.Trials, trial{Round: 1, Broker: b, Workload: w, Result: result, BrokerCPUSeconds: 30})
@@ -25,9 +25,10 @@ func example() report {
 	for _, rate := range []float64{900_000, 80_000, 1} {
 		add(braidmq, bench.FanIn, bench.Result{PerSecond: rate})
 	}
+	add(earlier, bench.FanIn, bench.Result{PerSecond: 50_000})
 	add(nats, bench.FanIn, bench.Result{PerSecond: 15_000, Lost: 1, Repeated: 2})
 	add(nats, bench.FanIn, bench.Result{PerSecond: 25_000, Lost: 4, Reordered: 3})
-	add(braidmq, bench.Latency, bench.Result{Latency: &bench.Percentiles{P50: 1.2, P99: 9}})
+	add(braidmq, bench.Latency, bench.Result{Latency: &bench.Percentiles{P50: 0.6, P99: 9}})
 	add(nats, bench.Latency, bench.Result{Latency: &bench.Percentiles{P50: 1, P99: 6}})
 	r.Trials = append(r.Trials, trial{Round: 1, Broker: braidmq, Workload: idle, Idle: idleFigures{NodeMiB: 30, ConnectionKiB: 25}})
 	return r
@@ -50,13 +51,15 @@ func TestSavedResultsGiveTheTableAndTheChart(t *testing.T) {
 	var table strings.Builder
 	must(t, run(t.Context(), []string{"-from", saved, "-svg", chart}, &table, io.Discard))
 	expectLines(t, table.String(),
-		"| fan-in | messages/s | 80,000 | 20,000 | 4.00× NATS | at least 4×: met |",
-		"| latency | ms at p50 | 1.20 | 1.00 | 1.20× NATS | at most 1.5×: met |",
-		"| latency | ms at p99 | 9.00 | 6.00 | 1.50× NATS | at most 1×: **missed** |",
-		"| idle | MiB resident a node | 30.0 |  |  | at most 64: met |",
-		"| idle | KiB resident a connection | 25.0 |  |  | at most 20: **missed** |",
-		"| fan-in | CPU µs each: broker + generator | 30.0 + 2.00 | 30.0 + 2.00 |  |  |",
-		"| fan-in | lost / repeated / reordered, in all | 0 / 0 / 0 | 5 / 2 / 3 |  |  |",
+		"| fan-in, messages/s | 80,000 | 50,000 | 20,000 |",
+		"| idle, MiB a node | 30.0 (≤ 64) |  |  |",
+		"| idle, KiB a connection | **25.0** (≤ 4) |  |  |",
+		"| BraidMQ's ratio | 3 nodes to earlier | 3 nodes to NATS |",
+		"| fan-in, messages/s | **1.60×** (≥ 2) | 4.00× (≥ 4) |",
+		"| latency, ms at p50 |  | 0.60× (≤ 0.67) |",
+		"| latency, ms at p99 |  | **1.50×** (≤ 0.67) |",
+		"| fan-in | 30.0 + 2.00 | 30.0 + 2.00 | 30.0 + 2.00 |",
+		"- fan-in on NATS, in all rounds: 5 lost, 2 repeated, 3 reordered.",
 	)
 
 	var svg struct {
@@ -67,7 +70,7 @@ func TestSavedResultsGiveTheTableAndTheChart(t *testing.T) {
 	text, err = os.ReadFile(chart)
 	must(t, err)
 	must(t, xml.Unmarshal(text, &svg))
-	if len(svg.Bars) != 6 || svg.Bars[0].Width != barWidth || svg.Bars[1].Width != barWidth/4 {
+	if len(svg.Bars) != 8 || svg.Bars[0].Width != barWidth || svg.Bars[2].Width != barWidth/4 {
 		t.Errorf("the bars are %v", svg.Bars)
 	}
 }
@@ -75,7 +78,7 @@ func TestSavedResultsGiveTheTableAndTheChart(t *testing.T) {
 func TestFailuresAndOwnLossesAreNotPassedOver(t *testing.T) {
 	r := example()
 	r.Trials = append(r.Trials, trial{Round: 2, Broker: nats, Workload: bench.Pairs, Error: "it broke"})
-	expectLines(t, r.markdown(), "| pairs | messages/s |  | failed |  |  |", "- pairs on NATS, round 2: left out, since it failed: it broke.")
+	expectLines(t, r.markdown(), "| pairs, messages/s |  |  | failed |", "- pairs on NATS, round 2: left out, since it failed: it broke.")
 	if r.check() == nil {
 		t.Error("a failed trial passes")
 	}
@@ -90,9 +93,21 @@ func TestFlagsNarrowTheLists(t *testing.T) {
 	if err != nil || !slices.Equal(o.workloads, []bench.Workload{bench.Pairs, idle}) {
 		t.Errorf("got %v, %v", o.workloads, err)
 	}
-	for _, line := range []string{"-brokers other", "-rounds 0", "fan-in", "-json missing/results.json"} {
+	for _, line := range []string{"-brokers other", "-brokers earlier-1", "-rounds 0", "fan-in", "-json missing/results.json"} {
 		if _, err := parse(strings.Fields(line), io.Discard); err == nil {
 			t.Errorf("%q is taken", line)
+		}
+	}
+}
+
+func TestOptionalBrokersAreMeasuredOnlyWithAProgram(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	for line, want := range map[string][]brokerName{
+		"":                      {braidmq, braidmq1, nats, mosquitto},
+		"-earlier a -flashmq b": brokerNames(),
+	} {
+		if o, err := parse(strings.Fields(line), io.Discard); err != nil || !slices.Equal(o.brokers, want) {
+			t.Errorf("%q: got %v, %v", line, o.brokers, err)
 		}
 	}
 }

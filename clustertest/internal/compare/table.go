@@ -13,89 +13,118 @@ import (
 	"github.com/braidmq/braidmq/internal/bench"
 )
 
+// markdown returns tables of the figures, of BraidMQ's ratios and of CPU time, and then the notes.
 func (r report) markdown() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s.\nThe median of %s of %g s, with the generator on the same cores.\n\n", r.Machine, english.Plural(r.Rounds, "round", ""), r.Seconds)
-	head := []string{"workload", "figure"}
+	fmt.Fprintf(&text, "%s.\nThe median of %s of %g s, with the generator on the same cores.", r.Machine, english.Plural(r.Rounds, "round", ""), r.Seconds)
+	if i := slices.IndexFunc(r.Trials, func(t trial) bool { return t.Workload == idle }); i >= 0 {
+		fmt.Fprintf(&text, " Resident memory is from one round, with %s connections, or half as many over TLS and WebSocket.", humanize.Comma(int64(r.Trials[i].Result.Clients)))
+	}
+	text.WriteString("\nTargets are in brackets, and bold marks a miss.\n\n")
+	var titles []string
 	for _, b := range r.Brokers {
-		fmt.Fprintf(&text, "- %s %s: %s.\n", b.Name.title(), b.Version, b.Name.durability())
-		head = append(head, b.Name.title())
+		fmt.Fprintf(&text, "- %s, version %s: %s.\n", b.Name.title(), b.Version, b.Name.durability())
+		titles = append(titles, b.Name.title())
 	}
-	head = append(head, "BraidMQ's ratio", "target")
-	text.WriteByte('\n')
-	for _, cells := range append([][]string{head, slices.Repeat([]string{"---"}, len(head))}, r.rows()...) {
-		fmt.Fprintf(&text, "| %s |\n", strings.Join(cells, " | "))
+	figures := slices.DeleteFunc(allFigures(), func(f figure) bool { return !r.has(f.workload) })
+
+	table := [][]string{append([]string{""}, titles...)}
+	for _, f := range figures {
+		table = append(table, r.row(f.title(), f.workload, func(b brokerName) string { return r.cell(b, f) }))
 	}
-	if notes := r.notes(); len(notes) > 0 {
-		fmt.Fprintf(&text, "\n- %s\n", strings.Join(notes, "\n- "))
+	writeTable(&text, table)
+	writeTable(&text, r.ratioTable(figures))
+
+	table = [][]string{append([]string{"CPU µs each: broker + generator"}, titles...)}
+	for _, w := range bench.ShortWorkloads() {
+		if r.has(w) {
+			table = append(table, r.row(string(w), w, func(b brokerName) string { return r.cpu(b, w) }))
+		}
 	}
+	writeTable(&text, table)
+	fmt.Fprintf(&text, "\n- %s\n", strings.Join(append(r.deliveryErrors(), r.notes()...), "\n- "))
 	return text.String()
 }
 
-func (r report) rows() (rows [][]string) {
-	add := func(w bench.Workload, unit string, cell func(brokerName) string, ratio, target string) {
-		if !r.has(w) {
-			return
-		}
-		row := []string{string(w), unit}
-		for _, b := range r.Brokers {
-			switch {
-			case len(r.trials(b.Name, w)) > 0:
-				row = append(row, cell(b.Name))
-			case slices.ContainsFunc(r.Trials, func(t trial) bool { return t.Broker == b.Name && t.Workload == w }):
-				row = append(row, "failed")
-			default:
-				row = append(row, "")
-			}
-		}
-		rows = append(rows, append(row, ratio, target))
+// writeTable writes nothing for a table that has only its head, or only its first column.
+func writeTable(text *strings.Builder, rows [][]string) {
+	if len(rows) < 2 || len(rows[0]) < 2 {
+		return
 	}
-	for _, f := range allFigures() {
-		ratio, target := r.ratio(f)
-		add(f.workload, f.unit, func(b brokerName) string { return r.cell(b, f) }, ratio, target)
+	text.WriteByte('\n')
+	for _, cells := range slices.Insert(rows, 1, slices.Repeat([]string{"---"}, len(rows[0]))) {
+		fmt.Fprintf(text, "| %s |\n", strings.Join(cells, " | "))
 	}
-	for _, w := range bench.Workloads() {
-		if w != bench.Pause { // the killed leader's CPU time cannot be read
-			add(w, "CPU µs each: broker + generator", func(b brokerName) string { return r.cpu(b, w) }, "", "")
-		}
-	}
-	for _, w := range bench.Workloads() {
-		if w != bench.Connect {
-			add(w, "lost / repeated / reordered, in all", func(b brokerName) string { return r.deliveryErrors(b, w) }, "", "")
+}
+
+func (f figure) title() string { return fmt.Sprintf("%s, %s", f.workload, f.unit) }
+
+// row has a cell for each broker.
+func (r report) row(title string, w bench.Workload, cell func(brokerName) string) []string {
+	row := []string{title}
+	for _, b := range r.Brokers {
+		switch {
+		case len(r.trials(b.Name, w)) > 0:
+			row = append(row, cell(b.Name))
+		case r.tried(b.Name, w):
+			row = append(row, "failed")
+		default:
+			row = append(row, "")
 		}
 	}
-	return rows
+	return row
+}
+
+func (r report) tried(b brokerName, w bench.Workload) bool {
+	return slices.ContainsFunc(r.Trials, func(t trial) bool { return t.Broker == b && t.Workload == w })
 }
 
 func (r report) cell(b brokerName, f figure) string {
 	value, _ := r.value(b, f)
-	return formatNumber(value)
+	if b.programName() != braidmq {
+		return formatNumber(value)
+	}
+	return f.withTarget(value, f.limit, "")
 }
 
-func (r report) ratio(f figure) (ratio, target string) {
-	ours, haveOurs := r.value(braidmq, f)
-	theirs, haveTheirs := r.value(f.peer, f)
-	switch {
-	case haveOurs && f.peer == "":
-		return "", f.compareToTarget(ours, "")
-	case haveOurs && haveTheirs && theirs > 0:
-		return fmt.Sprintf("%s× %s", formatNumber(ours/theirs), f.peer.title()), f.compareToTarget(ours/theirs, "×")
+// ratioTable has a column for each ratio whose two brokers were measured.
+func (r report) ratioTable(figures []figure) [][]string {
+	isAbsent := func(name brokerName) bool {
+		return !slices.ContainsFunc(r.Brokers, func(b broker) bool { return b.Name == name })
 	}
-	return "", ""
+	ratios := slices.DeleteFunc(allRatios(), func(q ratio) bool { return isAbsent(q.ours) || isAbsent(q.theirs) })
+	table := [][]string{{"BraidMQ's ratio"}}
+	for _, q := range ratios {
+		other, _, _ := strings.Cut(q.theirs.title(), ",")
+		table[0] = append(table[0], english.Plural(q.ours.nodes(), "node", "")+" to "+other)
+	}
+	for _, f := range figures {
+		row := make([]string, len(ratios))
+		for i, q := range ratios {
+			ours, haveOurs := r.value(q.ours, f)
+			if theirs, _ := r.value(q.theirs, f); haveOurs && theirs > 0 {
+				row[i] = f.withTarget(ours/theirs, f.targets[q], "×")
+			}
+		}
+		if f.targets != nil && strings.Join(row, "") != "" {
+			table = append(table, append([]string{f.title()}, row...))
+		}
+	}
+	return table
 }
 
-func (f figure) compareToTarget(value float64, unit string) string {
-	if f.target == 0 {
-		return ""
-	}
-	bound, met := "at least", value >= f.target
+// withTarget formats a value, and after it the target unless that is zero.
+func (f figure) withTarget(value, target float64, unit string) string {
+	text, bound, met := formatNumber(value)+unit, "≥", value >= target
 	if f.lowerIsBetter {
-		bound, met = "at most", value <= f.target
+		bound, met = "≤", value <= target
 	}
-	if met {
-		return fmt.Sprintf("%s %g%s: met", bound, f.target, unit)
+	if target == 0 {
+		return text
+	} else if !met {
+		text = "**" + text + "**"
 	}
-	return fmt.Sprintf("%s %g%s: **missed**", bound, f.target, unit)
+	return fmt.Sprintf("%s (%s %.2g)", text, bound, target)
 }
 
 func (r report) cpu(b brokerName, w bench.Workload) string {
@@ -106,14 +135,22 @@ func (r report) cpu(b brokerName, w bench.Workload) string {
 }
 
 // deliveryErrors sums over the rounds, because a median would hide a bad round.
-func (r report) deliveryErrors(b brokerName, w bench.Workload) string {
-	var lost, repeated, reordered int64
-	for _, t := range r.trials(b, w) {
-		lost += int64(t.Result.Lost)
-		repeated += int64(t.Result.Repeated)
-		reordered += int64(t.Result.Reordered)
+func (r report) deliveryErrors() (notes []string) {
+	for _, w := range workloads() {
+		for _, b := range r.Brokers {
+			var lost, repeated, reordered int64
+			for _, t := range r.trials(b.Name, w) {
+				lost += int64(t.Result.Lost)
+				repeated += int64(t.Result.Repeated)
+				reordered += int64(t.Result.Reordered)
+			}
+			if lost+repeated+reordered > 0 {
+				notes = append(notes, fmt.Sprintf("%s on %s, in all rounds: %s lost, %s repeated, %s reordered.",
+					w, b.Name.title(), humanize.Comma(lost), humanize.Comma(repeated), humanize.Comma(reordered)))
+			}
+		}
 	}
-	return humanize.Comma(lost) + " / " + humanize.Comma(repeated) + " / " + humanize.Comma(reordered)
+	return append(notes, "No message was lost, repeated or reordered but those listed here.")
 }
 
 // notes describes the trials that failed or did not complete their workload.
@@ -129,6 +166,8 @@ func (r report) notes() (notes []string) {
 			note = fmt.Sprintf("%d deliveries were still owed when time ran out", result.Undrained)
 		case result.Published < uint64(result.Count):
 			note = fmt.Sprintf("only %d of %d messages were published in time", result.Published, result.Count)
+		case result.Retries > 0:
+			note = fmt.Sprintf("%d connects were told that the broker is busy, and were tried again", result.Retries)
 		default:
 			continue
 		}

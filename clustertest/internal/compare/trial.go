@@ -13,25 +13,53 @@ import (
 	"time"
 
 	"github.com/braidmq/braidmq/internal/bench"
+	"github.com/braidmq/braidmq/internal/platform/fsutil"
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
-// idle is the only workload that package bench does not define.
-const idle bench.Workload = "idle"
-
+// These workloads measure memory, and package bench does not define them.
 const (
-	// settleTime is how long a broker is left alone before it counts as idle. It is then measured for idleFor.
-	settleTime = time.Second
-	idleFor    = 2 * time.Second
-	// killAfter is how long the pause workload runs before the leader is killed.
-	killAfter = time.Second
-	// failoverTimeout is longer than the 30 s after which NATS redelivers.
-	failoverTimeout = 40 * time.Second
+	idle          bench.Workload = "idle"
+	idleTLS       bench.Workload = "idle-tls"
+	idleWebSocket bench.Workload = "idle-ws"
 )
 
-func workloads() []bench.Workload { return append(bench.ShortWorkloads(), bench.Pause, idle) }
+const (
+	// A new broker is left alone for startSettleTime, and is then watched for idleFor. After the connects it is left
+	// alone for settleTime.
+	startSettleTime = time.Second
+	idleFor         = 2 * time.Second
+	settleTime      = 3 * time.Second
+	// The idle connections number maxIdleConnections, or idlePercent of the limit on open files if that is less. A
+	// node of BraidMQ keeps the rest of its files for other uses. Over TLS or WebSocket, half as many are enough.
+	maxIdleConnections = 20_000
+	idlePercent        = 70
+	// backlogMessages is below the 65,535 that FlashMQ can keep for a session.
+	backlogMessages = 60_000
+	// killAfter is how long the pause workload runs before the leader is killed.
+	killAfter = time.Second
+	// failoverTimeout is longer than any of the brokers takes to replace its leader.
+	failoverTimeout = 20 * time.Second
+)
+
+func workloads() []bench.Workload {
+	return append(bench.ShortWorkloads(), bench.Pause, idle, idleTLS, idleWebSocket)
+}
+
+func isIdle(w bench.Workload) bool { return w == idle || w == idleTLS || w == idleWebSocket }
+
+// isWanted reports whether the trial is run at all.
+func (t trial) isWanted() bool {
+	switch {
+	case isIdle(t.Workload) && t.Round > 1: // Memory does not drift as speed does, and takes long to measure.
+		return false
+	case t.Workload == idleTLS || t.Workload == idleWebSocket:
+		return t.Broker == braidmq1 || t.Broker == earlier1
+	}
+	return t.Workload != bench.Pause || t.Broker.nodes() > 1 // One node has no other to fail over to.
+}
 
 // trial is one workload on one broker, with processes and data of its own.
 type trial struct {
@@ -65,7 +93,7 @@ func (t *trial) run(ctx context.Context, b broker, parent string, duration time.
 		return err
 	}
 	switch t.Workload {
-	case idle:
+	case idle, idleTLS, idleWebSocket:
 		return t.idle(ctx, c)
 	case bench.Pause:
 		return t.pause(ctx, c, duration)
@@ -77,7 +105,12 @@ func (t *trial) run(ctx context.Context, b broker, parent string, duration time.
 func (t *trial) load(ctx context.Context, c *cluster, duration time.Duration) (err error) {
 	spec := t.Workload.Spec()
 	spec.Cleanup = 0
-	if t.Workload != bench.Backlog { // Backlog ends after a number of messages
+	switch t.Workload {
+	case bench.Backlog:
+		spec.Count = backlogMessages
+	case bench.Latency: // It has few messages, and its p99 needs enough of them.
+		spec.Duration = 2 * duration
+	default:
 		spec.Duration = duration
 	}
 	var before, after testcluster.Usage
@@ -108,22 +141,33 @@ func (t *trial) pause(ctx context.Context, c *cluster, duration time.Duration) (
 }
 
 // idle measures an idle broker, and then the memory that idle connections add. It uses clean sessions at QoS 0, because
-// NATS takes minutes to create 5,000 persistent ones.
+// NATS takes minutes to create thousands of persistent ones.
 func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
-	wake.Sleep(ctx, settleTime)
+	wake.Sleep(ctx, startSettleTime)
 	began := time.Now()
 	first, firstErr := c.usage()
-	wake.Sleep(ctx, idleFor)
+	if t.Workload == idle {
+		wake.Sleep(ctx, idleFor)
+	}
 	empty, emptyErr := c.usage()
 	watched := time.Since(began)
 
-	spec := bench.Connect.Spec()
+	target, clients := c.target(), min(maxIdleConnections, fsutil.MaxOpenFiles()/100*idlePercent)
+	switch t.Workload {
+	case idleTLS:
+		target, clients = bench.Target{Nodes: []string{c.nodes[0].extra}, TLS: c.clientTLS}, clients/2
+	case idleWebSocket:
+		target, clients = bench.Target{Nodes: []string{"ws://" + c.nodes[0].extra}}, clients/2
+	default:
+	}
+	spec := bench.Connect.Spec().WithClients(clients)
 	spec.Clean, spec.QoS, spec.Duration = true, 0, time.Minute
 	var full testcluster.Usage
 	var fullErr error
-	t.Result, err = bench.Run(ctx, c.target(), spec, bench.Observer{Ended: func() {
+	t.Result, err = bench.Run(ctx, target, spec, bench.Observer{Ended: func() {
 		wake.Sleep(ctx, settleTime)
 		full, fullErr = c.usage()
+		c.stop() // This saves the time that the broker would spend on the disconnects.
 	}})
 	if err = cmp.Or(firstErr, emptyErr, fullErr, err); err != nil {
 		return err
@@ -133,8 +177,10 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 	}
 	t.Idle = idleFigures{
 		NodeMiB:       float64(empty.Resident) / float64(len(c.nodes)) / limits.MiB,
-		CorePercent:   100 * (empty.CPU - first.CPU).Seconds() / watched.Seconds(),
 		ConnectionKiB: float64(full.Resident-empty.Resident) / float64(spec.Clients) / limits.KiB,
+	}
+	if t.Workload == idle {
+		t.Idle.CorePercent = 100 * (empty.CPU - first.CPU).Seconds() / watched.Seconds()
 	}
 	return nil
 }
