@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 )
 
 // ErrTruncated means that the input ended inside a field.
@@ -123,8 +124,10 @@ func Word[T ~uint64](r *Reader) T {
 // List reads what AppendList wrote. It trusts the count only as far as there
 // is input, so a damaged count cannot cause a large allocation.
 func List[T any](r *Reader, readItem func(*Reader) T) []T {
-	var items []T
-	for n := Uint[uint64](r); n > 0 && r.err == nil; n-- {
+	const maxAhead = 1024
+	n := Uint[uint64](r)
+	items := slices.Grow([]T(nil), int(min(n, uint64(len(r.rest)), maxAhead)))
+	for ; n > 0 && r.err == nil; n-- {
 		items = append(items, readItem(r))
 	}
 	return items

@@ -7,7 +7,6 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/braidmq/braidmq/internal/model/state"
 	"github.com/braidmq/braidmq/internal/protocol/extension"
 	"github.com/braidmq/braidmq/mqttbridge/internal/session"
 )
@@ -99,13 +98,11 @@ func appendProperties(b []byte, alias topicAlias, d *session.Delivery) []byte {
 	return b
 }
 
-// WithMetadata returns a copy of d's message with the properties of braid-meta and of commits. It removes any that the
-// publisher set, which could make a reader resume from the wrong place. token is empty if the delivery began without
-// one.
-func WithMetadata(d session.Delivery, token, origin string) *state.Message {
-	const metadataBytes = 256
+// AppendWithMetadata appends the properties of d's message, and those of braid-meta and of commits. It leaves out any of
+// the latter that the publisher set, which could make a reader resume from the wrong place. token is empty if the
+// delivery began without one.
+func AppendWithMetadata(b []byte, d *session.Delivery, token, origin string) []byte {
 	m := d.Message
-	b := make([]byte, 0, len(m.Properties)+metadataBytes)
 	for p := range allProperties(m.Properties) {
 		if !isMetadata(p.key, d.Serial != 0) {
 			b = append(b, p.whole...)
@@ -127,9 +124,7 @@ func WithMetadata(d session.Delivery, token, origin string) *state.Message {
 	if d.Lane != nil {
 		b = appendUser(b, extension.Lane, decimal(*d.Lane))
 	}
-	copied := *m
-	copied.Properties = b
-	return &copied
+	return b
 }
 
 func isMetadata(key []byte, commits bool) bool {

@@ -42,7 +42,9 @@ func TestLabelled(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := &state.Message{Publish: last(t, v5+publish5("a", c.published)).Message, Stamp: stamp, Late: c.late}
-			got, _ := writerFor(t, v5).Publish(nil, session.Delivery{Message: codec.WithMetadata(session.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")})
+			labelled := *m
+			labelled.Properties = codec.AppendWithMetadata(nil, &session.Delivery{Message: m, Meta: &entry.Meta{Replayed: c.replayed}}, "T", "O")
+			got, _ := writerFor(t, v5).Publish(nil, session.Delivery{Message: &labelled})
 			if want := publish5("a", c.want); string(got) != want {
 				t.Errorf("got %.400q, want %.400q", got, want)
 			}

@@ -163,17 +163,16 @@ func (s *Session) recallFromLanes(lost map[ident.Lane]*lane) {
 }
 
 // nextFromGroup sends a group's pending messages first, and then its log.
-func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (out outgoing, step Step) {
+func (s *Session) nextFromGroup(out *outgoing, g *group, now ident.SteadyTime) Step {
 	for out.Message == nil {
-		var m *state.Message
-		if m, step = g.peek(); m == nil {
-			return outgoing{}, step
+		m, step := g.peek()
+		if m == nil {
+			return step
 		}
 		l, isPending := g.lanes[g.routing.Lane(m)], len(g.pending) > 0
 		if isPending || l != nil && !l.stopping() && m.Position > l.Cursor {
-			var ok bool
-			if out, ok = s.startGroupDelivery(l, m, isPending, now); !ok {
-				return outgoing{}, Wait
+			if ok := s.startGroupDelivery(out, l, m, isPending, now); !ok {
+				return Wait
 			}
 		}
 		if isPending {
@@ -183,7 +182,7 @@ func (s *Session) nextFromGroup(g *group, now ident.SteadyTime) (out outgoing, s
 			g.stream.consume()
 		}
 	}
-	return out, Publish
+	return Publish
 }
 
 func (g *group) peek() (*state.Message, Step) {
@@ -202,30 +201,31 @@ func (g *group) peek() (*state.Message, Step) {
 // startGroupDelivery is startDelivery for a lane's message. The backlog belongs to the group, so the message's own QoS
 // decides whether it was kept while no member was connected. A pending QoS 0 message is kept too, because it has been
 // promised to a client that commits.
-func (s *Session) startGroupDelivery(l *lane, m *state.Message, pending bool, now ident.SteadyTime) (outgoing, bool) {
-	var d Delivery
-	s.addMatch(&d, l.group.filter, m)
+func (s *Session) startGroupDelivery(out *outgoing, l *lane, m *state.Message, pending bool, now ident.SteadyTime) bool {
+	d := &out.Delivery
+	s.addMatch(d, l.group.filter, m)
 	switch {
 	case m.Late && l.group.filter.SkipLate:
-		d = Delivery{}
+		*d = Delivery{}
 	case m.QoS == 0 && m.Position <= l.QoS0After && !pending:
-		d = s.drop(stats.Offline)
+		*d = s.drop(stats.Offline)
 	case d.QoS == 0 && m.Superseded:
-		d = s.drop(stats.Superseded)
+		*d = s.drop(stats.Superseded)
 	case tooOld(m, l.QoS0After, now):
-		d = s.drop(stats.Expired)
+		*d = s.drop(stats.Expired)
 	case !s.mayRead(m):
-		s.deniedGroup = l.group.pattern
-		return outgoing{}, false
+		*out, s.deniedGroup = outgoing{}, l.group.pattern
+		return false
 	}
 	if d.QoS > 0 && !s.commits() && l.group.inflight >= limits.GroupWindow {
-		return outgoing{}, false
+		*out = outgoing{}
+		return false
 	}
-	out, ok := s.startDelivery(d, l)
+	ok := s.startDelivery(out, l)
 	if ok {
 		s.noteChange(l) // Also at QoS 0 or after a drop, so that the lane's next holder does not send the message.
 	}
-	return out, ok
+	return ok
 }
 
 // The bounds of how long a member may leave its deliveries unanswered. A client that commits sets its own lower bound.

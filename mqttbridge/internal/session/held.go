@@ -11,8 +11,10 @@ import (
 // the client's PUBREC. Later deliveries queue behind held ones, to keep their order.
 type holdQueue struct {
 	deliveries []outgoing
-	bytes      int
-	pubrels    []heldAck
+	// array is the pooled memory of deliveries.
+	array   *[]outgoing
+	bytes   int
+	pubrels []heldAck
 	// ids has the packet ids of both. The client cannot have seen such a packet, so an acknowledgement with its id is
 	// about something else.
 	ids idSet
@@ -35,9 +37,12 @@ type heldAck struct {
 
 func (s *Session) awaitsProgress(d outgoing) bool { return d.waitsFor > s.progressApplied }
 
-func (q *holdQueue) add(d outgoing) {
+var heldArrays arrayPool[outgoing]
+
+func (q *holdQueue) add(d *outgoing) {
 	d.size = d.Message.Size()
-	q.deliveries, q.bytes = append(q.deliveries, d), q.bytes+d.size
+	*heldArrays.extend(&q.deliveries, &q.array) = *d
+	q.bytes += d.size
 	q.ids.add(d.ID)
 }
 
@@ -52,18 +57,21 @@ func (q *holdQueue) takePubrel() ident.PacketID {
 	return id
 }
 
-// take returns the first delivery if it is due. A stripped one must first be read again.
-func (q *holdQueue) take(applied progressNumber) (Delivery, Step) {
+// take gives the first delivery if it is due. A stripped one must first be read again.
+func (q *holdQueue) take(out *outgoing, applied progressNumber) Step {
 	switch {
 	case len(q.deliveries) == 0 || q.deliveries[0].waitsFor > applied:
-		return Delivery{}, Wait
+		return Wait
 	case q.deliveries[0].stripped:
-		return Delivery{}, ReadMessages
+		return ReadMessages
 	}
-	d := pop(&q.deliveries)
-	q.bytes -= d.size
-	q.ids.remove(d.ID)
-	return d.Delivery, Publish
+	*out = pop(&q.deliveries)
+	q.bytes -= out.size
+	q.ids.remove(out.ID)
+	if len(q.deliveries) == 0 {
+		heldArrays.free(&q.deliveries, &q.array)
+	}
+	return Publish
 }
 
 // remove takes deliveries out unsent, and returns their packet ids.

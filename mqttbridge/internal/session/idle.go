@@ -22,8 +22,8 @@ func (s *Session) Shrink() {
 		return
 	}
 	s.idle = idleState{s.own.cursor, s.window.lastID}
-	s.window.freeArray()
-	*s.work = work{window: window{inUse: s.window.inUse}}
+	windowArrays.free(&s.window.sent, &s.window.array)
+	*s.work = work{window: window{inUse: s.window.inUse}, held: holdQueue{ids: s.held.ids}}
 	spareWork.Put(s.work)
 	s.work = nil
 }

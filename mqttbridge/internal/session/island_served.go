@@ -38,30 +38,29 @@ func (s *Session) resumeServed(served entry.ServedAhead) {
 
 // nextWithIslands is nextFromLog for a session that is on an island, or has yet to get past what one served. An
 // unpositioned delivery is sent again only when the stream reaches its message, which it knows by the version.
-func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgoing, Step) {
-	var d Delivery
+func (s *Session) nextWithIslands(out *outgoing, m *state.Message, now ident.SteadyTime) Step {
+	d := &out.Delivery
 	f, resend := s.unpositioned[m.Stamp.Version]
 	resend = resend && s.conn.Sites(m.Stamp.Origin) == s.served.Site
 	switch {
 	case resend && s.mayRead(m):
-		d = redelivery(m, f)
+		*d = redelivery(m, f)
 	case resend:
 		s.window.inUse.remove(f.ID)
-		d = s.drop(stats.Denied)
+		*d = s.drop(stats.Denied)
 	case m.Position <= s.served.QoS01Through && m.QoS < 2 || s.conn.Sites.WasServed(m, s.served.ServedByIsland): // An island has served m.
 		s.assignPosition(m)
 	default:
-		d = s.logDelivery(m, now)
+		s.logDelivery(d, m, now)
 	}
 	byVersion := s.tracksByVersion(m)
 	if byVersion {
 		d.QoS = min(d.QoS, 1) // Only a will can have QoS 2 here.
-	} else if s.defersToHeal(m, d) {
-		d = Delivery{}
+	} else if s.defersToHeal(m, *d) {
+		*d = Delivery{}
 	}
-	out, ok := s.startDelivery(d, nil)
-	if !ok {
-		return outgoing{}, Wait
+	if ok := s.startDelivery(out, nil); !ok {
+		return Wait
 	}
 	if resend {
 		delete(s.unpositioned, m.Stamp.Version)
@@ -70,7 +69,7 @@ func (s *Session) nextWithIslands(m *state.Message, now ident.SteadyTime) (outgo
 		s.markServed(m.Stamp.Version)
 	}
 	s.consumeOwn()
-	return out, Publish
+	return Publish
 }
 
 // tracksByVersion reports whether the session is on an island that counts m as served by its version. That includes the

@@ -49,39 +49,45 @@ type Delivery struct {
 // Next returns the next step, with the delivery for a Publish or a Release. now is the time that messages expire by.
 func (s *Session) Next(now ident.SteadyTime) (Delivery, Step) {
 	s.expand()
-	d, step := s.next(now)
-	d.Meta = s.clusterMeta(d.Meta)
-	if step == Publish && d.Message.Expires {
-		d.Expiry = d.Message.Remaining(now)
+	var out outgoing
+	step := s.next(&out, now)
+	if step == Publish {
+		out.Meta = s.clusterMeta(out.Meta)
+		if out.Message.Expires {
+			out.Expiry = out.Message.Remaining(now)
+		}
 	}
-	return d, step
+	return out.Delivery, step
 }
 
 // next tries in this order: a PUBREL that is due, a delivery of an earlier connection, a held delivery, and a new one.
-func (s *Session) next(now ident.SteadyTime) (Delivery, Step) {
+// It and its callees fill in out, which is too large to return for each message. They are given it empty, and leave
+// it so unless they have something to send.
+func (s *Session) next(out *outgoing, now ident.SteadyTime) (step Step) {
 	for {
 		if pubrels := s.held.pubrels; len(pubrels) > 0 && pubrels[0].waitsFor <= s.clusterProgress() {
-			return Delivery{ID: s.held.takePubrel()}, Release
+			out.ID = s.held.takePubrel()
+			return Release
 		}
 		if len(s.window.toResend) == 0 {
 			break
 		}
-		if d, step := s.nextResend(); step != Publish || d.Message != nil {
-			return d, step
+		if out.Delivery, step = s.nextResend(); step != Publish || out.Message != nil {
+			return step
 		}
 	}
-	if d, step := s.held.take(s.clusterProgress()); step != Wait {
+	if step = s.held.take(out, s.clusterProgress()); step != Wait {
 		s.readingGroup = nil
-		return d, step
+		return step
 	}
 	for s.held.bytes < limits.HeldDeliveryBytes {
-		out, step := s.nextFromStreams(now)
-		if step != Publish || out.waitsFor == 0 && len(s.held.deliveries) == 0 {
-			return out.Delivery, step
+		if step = s.nextFromStreams(out, now); step != Publish || out.waitsFor == 0 && len(s.held.deliveries) == 0 {
+			return step
 		}
 		s.held.add(out)
+		*out = outgoing{}
 	}
-	return Delivery{}, Wait
+	return Wait
 }
 
 // nextResend ignores message expiry, because the delivery has begun [MQTT-4.3.3-7]. It returns Publish without a message
@@ -139,30 +145,38 @@ func (s *Session) mayResend(m *state.Message) bool {
 }
 
 // nextFromStreams lets the streams take turns, so that a backlog in one starves no other.
-func (s *Session) nextFromStreams(now ident.SteadyTime) (out outgoing, step Step) {
+func (s *Session) nextFromStreams(out *outgoing, now ident.SteadyTime) (step Step) {
 	for tries := len(s.groups) + 1; tries > 0 && step == Wait; tries-- {
 		if s.turn++; s.turn > len(s.groups) {
 			s.turn, s.readingGroup = 0, nil
-			out, step = s.nextOwn(now)
+			step = s.nextOwn(out, now)
 		} else {
 			s.readingGroup = s.groups[s.turn-1]
-			out, step = s.nextFromGroup(s.readingGroup, now)
+			step = s.nextFromGroup(out, s.readingGroup, now)
 		}
 	}
-	return out, step
+	return step
 }
 
-// startDelivery gives a delivery above QoS 0 a packet id and a place in the window, or reports false if that is full.
-func (s *Session) startDelivery(d Delivery, from *lane) (out outgoing, ok bool) {
+// startDelivery gives a delivery above QoS 0 a packet id and a place in the window. If that is full, it empties out and
+// reports false.
+func (s *Session) startDelivery(out *outgoing, from *lane) bool {
+	d := &out.Delivery
 	if d.QoS == 0 {
-		return outgoing{Delivery: d, lane: from}, true
+		if d.Message != nil {
+			out.lane = from
+		}
+		return true
 	}
 	if s.windowFull() {
-		return outgoing{}, false
+		*out = outgoing{}
+		return false
 	}
-	f := inflight{Inflight: entry.Inflight{ID: d.ID, Position: d.Message.Position, Retain: d.Retain, Subscriptions: d.Subscriptions, Meta: d.Meta}, lane: from}
+	f := s.window.add(d.ID)
+	f.Position, f.Retain, f.Subscriptions, f.Meta, f.lane = d.Message.Position, d.Retain, d.Subscriptions, d.Meta, from
+	d.ID, out.lane = f.ID, from
 	if s.island != nil {
-		s.adaptToIsland(&d, &f)
+		s.adaptToIsland(d, f)
 	}
 	if d.QoS == 2 {
 		f.Awaits = entry.Pubrec
@@ -171,18 +185,16 @@ func (s *Session) startDelivery(d Delivery, from *lane) (out outgoing, ok bool) 
 			out.waitsFor = s.requestProgress()
 		}
 	}
-	d.ID = s.window.add(f)
 	if s.commits() {
-		s.trackUnacked(&d)
+		s.trackUnacked(d)
 		out.waitsFor = s.requestCommitProgress()
 	}
-	out.Delivery, out.lane = d, from
 	s.noteChange(from)
 	if from != nil {
 		from.inflight++
 		from.group.inflight++
 	}
-	return out, true
+	return true
 }
 
 // addMatch merges into d what one matching subscription asks for.

@@ -53,10 +53,10 @@ func (s *Session) nextScanAt() ident.Position {
 	return s.scans[0].Scan.At
 }
 
-func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
+func (s *Session) nextRetained(out *outgoing, now ident.SteadyTime) Step {
 	sub, page := s.scans[0], s.retainedPage
 	if page == nil {
-		return outgoing{}, ReadRetained
+		return ReadRetained
 	}
 	if len(page.Messages) == 0 {
 		sub.Scan.After, s.retainedPage = page.Last, nil
@@ -68,24 +68,22 @@ func (s *Session) nextRetained(now ident.SteadyTime) (outgoing, Step) {
 				s.noteChange(nil)
 			}
 		}
-		return outgoing{}, Publish
+		return Publish
 	}
-	var d Delivery
 	if m := page.Messages[0]; s.passesNoLocal(sub, m) && !m.Expired(now) {
 		if s.mayRead(m) {
-			s.addMatch(&d, &sub.Filter, m)
-			d.Retain = true
+			s.addMatch(&out.Delivery, &sub.Filter, m)
+			out.Retain = true
 		} else {
-			d = s.drop(stats.Denied)
+			out.Delivery = s.drop(stats.Denied)
 		}
 	}
-	out, ok := s.startDelivery(d, nil)
-	if !ok {
-		return outgoing{}, Wait
+	if ok := s.startDelivery(out, nil); !ok {
+		return Wait
 	}
 	sub.Scan.After = pop(&page.Messages).Topic
 	s.noteChange(nil)
-	return out, Publish
+	return Publish
 }
 
 func (s *Session) markFinished(sub *subscription) {
@@ -94,18 +92,16 @@ func (s *Session) markFinished(sub *subscription) {
 	s.mayHaveFinishedReplay = s.mayHaveFinishedReplay || isRequestedReplay(sub)
 }
 
-func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
+func (s *Session) nextReplayed(out *outgoing, now ident.SteadyTime) Step {
 	first, page := s.scans[0], s.replayPage
 	if page == nil {
-		return outgoing{}, ReadReplay
+		return ReadReplay
 	}
-	var d Delivery
 	if len(page.Items) > 0 {
-		d = s.replayDelivery(first, page.Items[0], now)
+		out.Delivery = s.replayDelivery(first, page.Items[0], now)
 	}
-	out, ok := s.startDelivery(d, nil)
-	if !ok {
-		return outgoing{}, Wait
+	if ok := s.startDelivery(out, nil); !ok {
+		return Wait
 	}
 	scan := first.Scan.entry()
 	if len(page.Items) > 1 {
@@ -118,7 +114,7 @@ func (s *Session) nextReplayed(now ident.SteadyTime) (outgoing, Step) {
 		scan, s.replayPage = page.Next, nil
 	}
 	s.advanceReplay(*first, scan)
-	return out, Publish
+	return Publish
 }
 
 func (s *Session) replayDelivery(first *subscription, item state.Replayed, now ident.SteadyTime) (d Delivery) {

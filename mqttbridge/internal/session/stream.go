@@ -65,62 +65,62 @@ func (s *Session) consumeOwn() {
 
 // nextOwn returns the own stream's next step, from the log or from the scan that the cursor has reached. Its callees
 // return Publish without a message when they have passed over something, and are then called again.
-func (s *Session) nextOwn(now ident.SteadyTime) (out outgoing, step Step) {
+func (s *Session) nextOwn(out *outgoing, now ident.SteadyTime) (step Step) {
 	if s.own.paused {
-		return out, Wait
+		return Wait
 	}
 	for step = Publish; step == Publish && out.Message == nil; {
-		s.own.advance(s.nextScanAt())
+		scanAt := s.nextScanAt()
+		s.own.advance(scanAt)
 		s.markPassedSubscribes()
 		switch {
-		case s.own.cursor < s.nextScanAt():
-			out, step = s.nextFromLog(now)
+		case s.own.cursor < scanAt:
+			step = s.nextFromLog(out, now)
 		case s.scans[0].Scan.Replays:
-			out, step = s.nextReplayed(now)
+			step = s.nextReplayed(out, now)
 		default:
-			out, step = s.nextRetained(now)
+			step = s.nextRetained(out, now)
 		}
 	}
-	return out, step
+	return step
 }
 
-func (s *Session) nextFromLog(now ident.SteadyTime) (outgoing, Step) {
+func (s *Session) nextFromLog(out *outgoing, now ident.SteadyTime) Step {
 	m, step := s.own.peek()
 	if m == nil {
-		return outgoing{}, step
+		return step
 	}
 	if s.island != nil || !s.served.IsZero() {
-		return s.nextWithIslands(m, now)
+		return s.nextWithIslands(out, m, now)
 	}
-	out, ok := s.startDelivery(s.logDelivery(m, now), nil)
-	if !ok {
-		return outgoing{}, Wait
+	s.logDelivery(&out.Delivery, m, now)
+	if ok := s.startDelivery(out, nil); !ok {
+		return Wait
 	}
 	s.consumeOwn()
-	return out, Publish
+	return Publish
 }
 
-// logDelivery makes one delivery of m for all the subscriptions that match it, or an empty one if m is not to be sent.
-func (s *Session) logDelivery(m *state.Message, now ident.SteadyTime) (d Delivery) {
+// logDelivery makes d one delivery of m for all the subscriptions that match it, or leaves it empty if m is not to be sent.
+func (s *Session) logDelivery(d *Delivery, m *state.Message, now ident.SteadyTime) {
 	s.subs.Match(m.Topic, func(sub *subscription) {
 		if m.Position > sub.Start && s.passesNoLocal(sub, m) && (!m.Late || !sub.SkipLate) {
-			s.addMatch(&d, &sub.Filter, m)
+			s.addMatch(d, &sub.Filter, m)
 		}
 	})
 	switch {
 	case d.Message == nil:
 	case d.QoS == 0 && m.Position <= s.conn.Since:
-		return s.drop(stats.Offline)
+		*d = s.drop(stats.Offline)
 	case d.QoS == 0 && m.Superseded: // A client that shows the last value received must not get an older one.
-		return s.drop(stats.Superseded)
+		*d = s.drop(stats.Superseded)
 	case tooOld(m, s.conn.Since, now):
-		return s.drop(stats.Expired)
+		*d = s.drop(stats.Expired)
 	case !s.mayRead(m):
-		return s.drop(stats.Denied)
+		*d = s.drop(stats.Denied)
 	case d.Meta != nil:
 		d.Meta.Token = s.tokenAfter(m)
 	}
-	return d
 }
 
 // pop removes the first item. It leaves no pointer behind, so that an idle session keeps no message alive.

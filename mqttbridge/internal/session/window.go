@@ -1,9 +1,7 @@
 package session
 
 import (
-	"math/bits"
 	"slices"
-	"sync"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -15,7 +13,7 @@ import (
 type window struct {
 	// sent were begun or sent again by this connection. toResend were sent only by an earlier one.
 	sent, toResend []inflight
-	// array is nil, or the pooled memory that sent is a part of. All the rest of it is zero.
+	// array is the pooled memory of sent.
 	array  *[]inflight
 	inUse  idSet
 	lastID ident.PacketID
@@ -59,47 +57,24 @@ func (w *window) reserveID(id ident.PacketID) ident.PacketID {
 	return id
 }
 
-func (w *window) add(f inflight) ident.PacketID {
-	if f.ID == 0 {
-		f.ID = w.reserveID(0)
+// add appends a new delivery, which is valid until the window changes. It gets the next free id if id is zero.
+func (w *window) add(id ident.PacketID) *inflight {
+	if id == 0 {
+		id = w.reserveID(0)
 	}
 	w.lastSerial++
-	f.serial = w.lastSerial
-	w.push(f)
-	return f.ID
+	f := w.extend()
+	f.ID, f.serial = id, w.lastSerial
+	return f
 }
 
-// arrays pools the memory of windows, by the base-2 logarithm of its length. It has space for twice as many deliveries as there are ids.
-var arrays [18]sync.Pool
+var windowArrays arrayPool[inflight]
 
-// push appends to sent. Deliveries leave at the front, so sent keeps reaching the end of its array. It then moves to the start of
-// one that it fills at most half.
-func (w *window) push(f inflight) {
-	if n := len(w.sent); n == cap(w.sent) {
-		size := bits.Len(uint(max(2*n, 2) - 1))
-		array, ok := arrays[size].Get().(*[]inflight)
-		if !ok {
-			array = new(make([]inflight, 1<<size))
-		}
-		copy(*array, w.sent)
-		w.freeArray()
-		w.array, w.sent = array, (*array)[:n]
-	}
-	w.sent = append(w.sent, f)
-}
-
-// freeArray empties sent.
-func (w *window) freeArray() {
-	if w.array != nil {
-		clear(w.sent)
-		arrays[bits.Len(uint(len(*w.array)-1))].Put(w.array)
-		w.array, w.sent = nil, nil
-	}
-}
+func (w *window) extend() *inflight { return windowArrays.extend(&w.sent, &w.array) }
 
 func (w *window) resend() inflight {
 	f := pop(&w.toResend)
-	w.push(f)
+	*w.extend() = f
 	return f
 }
 
@@ -136,7 +111,7 @@ func (w *window) remove(id ident.PacketID) inflight {
 func (w *window) skipResend(id ident.PacketID) {
 	f := w.remove(id)
 	w.inUse.add(id)
-	w.push(f)
+	*w.extend() = f
 }
 
 func indexOf(list []inflight, id ident.PacketID) int {

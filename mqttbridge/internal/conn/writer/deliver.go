@@ -31,7 +31,7 @@ func (w *Writer) deliver() (more bool, err error) {
 	for len(w.out.bytes) < limits.WriteBytes && w.large == nil && w.Conn.Ctx.Err() == nil {
 		switch d, step := w.session.Next(now); step {
 		case session.Publish:
-			w.send(d, now, &count)
+			w.send(&d, now, &count)
 		case session.Release:
 			w.sendAck(session.Ack{Kind: session.Pubrel, ID: d.ID})
 		case session.Wait:
@@ -47,18 +47,15 @@ func (w *Writer) deliver() (more bool, err error) {
 	return true, nil
 }
 
-func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.TrafficCount) {
+func (w *Writer) send(d *session.Delivery, now ident.SteadyTime, count *env.TrafficCount) {
 	m := d.Message
-	if (d.Meta != nil || d.Serial != 0) && w.Encoder.Version == codec.V5 {
-		var token string
-		if d.Meta != nil {
-			token = d.Meta.Token.Text(w.node.Log.Generation())
-		}
-		d.Message = codec.WithMetadata(d, token, w.source.Store().OriginName(m.Stamp.Origin))
-	}
 	d.OmitsPayload, w.out.hasDelivery = m.PayloadSize() > largeAbove, true
 	var fits bool
-	w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, d)
+	if (d.Meta != nil || d.Serial != 0) && w.Encoder.Version == codec.V5 {
+		fits = w.encodeWithMetadata(*d)
+	} else {
+		w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, *d)
+	}
 	switch {
 	case fits:
 		if d.OmitsPayload {
@@ -76,11 +73,27 @@ func (w *Writer) send(d session.Delivery, now ident.SteadyTime, count *env.Traff
 		w.Conn.End(codec.WithReason(packets.ErrPacketTooLarge,
 			fmt.Sprintf("the message at position %d is over the client's Maximum Packet Size", m.Position)))
 	default:
-		w.session.Discard(d)
+		w.session.Discard(*d)
 		w.node.Meters.Dropped[stats.TooLarge].Add(1)
 		w.node.Logger.Warn("left out a message that is over the client's Maximum Packet Size",
 			"client", w.Conn.Client, "topic", m.Topic, "position", uint64(m.Position))
 	}
+}
+
+// encodeWithMetadata encodes a copy of the message, because other subscribers share it.
+func (w *Writer) encodeWithMetadata(d session.Delivery) (fits bool) {
+	var token string
+	if d.Meta != nil {
+		token = d.Meta.Token.Text(w.node.Log.Generation())
+	}
+	m := *d.Message
+	m.Properties = codec.AppendWithMetadata(w.properties[:0], &d, token, w.source.Store().OriginName(m.Stamp.Origin))
+	if cap(m.Properties) <= limits.KiB {
+		w.properties = m.Properties
+	}
+	d.Message = &m
+	w.out.bytes, fits = w.Encoder.Publish(w.out.bytes, d)
+	return fits
 }
 
 // takeInbox gives the session the hub's events and live messages, and reports whether it may now have a step.

@@ -19,9 +19,10 @@ type work struct {
 	// writingSince is when the write under way began, or zero.
 	writingSince time.Time
 	stall        stallState
-	// batch and lives are kept only to reuse their memory.
-	batch pending.Batch
-	lives []hub.Live
+	// These are kept only to reuse their memory.
+	batch      pending.Batch
+	lives      []hub.Live
+	properties []byte
 }
 
 // lock takes the writer's lock, and makes sure that it has its work.
