@@ -86,3 +86,33 @@ func TestIndexAgreesWithMatchAsFiltersGo(t *testing.T) {
 		left = left[:len(left)/2]
 	}
 }
+
+// In a sparse index a node stands for several levels, and nodes are split and joined as filters come and go.
+func TestSparseIndexAgreesWithMatch(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	var index topic.Index[string]
+	var present []string
+	for range 1500 {
+		filter := allFilters[random.IntN(len(allFilters))]
+		if _, ok := index.Get(filter); ok != slices.Contains(present, filter) {
+			t.Fatalf("Get(%q) is %t among %q", filter, ok, present)
+		} else if !ok {
+			index.Set(filter, filter)
+			present = append(present, filter)
+		}
+		for keep := random.IntN(12); len(present) > keep; {
+			i := random.IntN(len(present))
+			if !index.Delete(present[i]) {
+				t.Fatalf("%q is missing among %q", present[i], present)
+			}
+			present = slices.Delete(present, i, i+1)
+		}
+		slices.Sort(present)
+		for _, name := range allNames {
+			want := slices.DeleteFunc(slices.Clone(present), func(filter string) bool { return !topic.Match(filter, name) })
+			if got := matches(&index, name); !slices.Equal(got, want) {
+				t.Fatalf("%q matches %q among %q, want %q", name, got, present, want)
+			}
+		}
+	}
+}

@@ -104,3 +104,40 @@ func TestDroppedBacklogEndsOneConnectionAndLetsItFinish(t *testing.T) {
 		t.Fatalf("it has %d messages, and the hub %d connections", len(lives[0].Messages), h.Load().Connections)
 	}
 }
+
+// A message that is not a copy keeps its whole commit in memory.
+func TestOnlyAnInboxWithMuchOfACommitSharesItsMemory(t *testing.T) {
+	l := newSubscriber(hub.New(10), 1, "")
+	for _, c := range []struct {
+		count    ident.Position
+		isShared bool
+	}{{1000, true}, {10, false}} {
+		events := messages("t", l.head+1, l.head+c.count)
+		l.head += c.count
+		l.hub.Dispatch(state.Applied{Head: state.Head{Position: l.head}, Events: events})
+		_, lives := l.inbox.Take(nil, func(string) bool { return true })
+		if got := lives[0].Messages; len(got) != len(events) || (got[len(got)-1] == events[len(got)-1]) != c.isShared {
+			t.Errorf("got %d of %d messages, and want the last to be shared: %t", len(got), len(events), c.isShared)
+		}
+	}
+}
+
+func TestSubscribersOfOneFilterLeaveInAnyOrder(t *testing.T) {
+	h, all := hub.New(10), map[ident.Version]*subscriber{}
+	for version := range ident.Version(5) {
+		all[version] = newSubscriber(h, version+1, "")
+	}
+	for i, version := range []ident.Version{1, 4, 0, 2, 3} {
+		p, leaving := ident.Position(11+i), all[version]
+		leaving.head = p - 1
+		leaving.sendEvent(state.Unsubscribed{Patterns: []string{"t", "never subscribed"}})
+		delete(all, version)
+		leaving.publish(p)
+		for _, l := range all {
+			l.expectQueue(t, p-1, p, state.Span{})
+		}
+		if _, lives := leaving.inbox.Take(nil, func(string) bool { return true }); len(lives[0].Messages) > 0 {
+			t.Fatal("a subscriber that has left got a message")
+		}
+	}
+}

@@ -9,3 +9,6 @@ func (s *Session) Waiting() []Delivery {
 	}
 	return deliveries
 }
+
+// IsShrunk reports whether the session has given up its work.
+func (s *Session) IsShrunk() bool { return s.work == nil }

@@ -80,3 +80,38 @@ func expect(t *testing.T, s *session.Session, want session.Step) session.Deliver
 	}
 	return d
 }
+
+// A progress for each new subscription would be a third entry for each client that connects.
+func TestScanThatFindsNothingIsReportedOnlyWithTheNextProgress(t *testing.T) {
+	for _, persistent := range []bool{false, true} {
+		sub := state.Subscription{Filter: entry.Filter{Pattern: "t"}, Scan: entry.Scan{SubscribeVersion: 1, Pending: true}}
+		s := session.New(session.Connection{Window: 1, Persistent: persistent}, state.Session{}, []state.Subscription{sub})
+		expect(t, s, session.ReadRetained)
+		s.FeedRetained(state.RetainedPage{Done: true})
+		expect(t, s, session.Wait)
+		if s.Shrink(); s.Urgency() != session.Never || s.HasUnreportedProgress() {
+			t.Error("the session asks for a progress")
+		}
+		if scans := s.Progress().Scans; len(scans) != 1 || scans[0].Scan.Pending {
+			t.Errorf("the progress has the scans %+v, want one that has ended", scans)
+		}
+	}
+}
+
+func TestShrunkSessionKeepsItsCursorAndItsPacketIDs(t *testing.T) {
+	s := session.New(session.Connection{Window: 1, Persistent: true}, state.Session{}, []state.Subscription{{Filter: entry.Filter{Pattern: "t", QoS: 1}}})
+	for p := ident.Position(1); p <= 3; p++ {
+		feed(s, p, 1)
+		id := expect(t, s, session.Publish).ID
+		if s.Shrink(); s.IsShrunk() || id != ident.PacketID(p) {
+			t.Fatalf("delivery %d has id %d; shrunk with it in flight: %t", p, id, s.IsShrunk())
+		}
+		s.Acknowledge(session.Ack{Kind: session.Puback, ID: id})
+		if s.Shrink(); !s.IsShrunk() {
+			t.Fatal("an idle session has not shrunk")
+		}
+		if got := s.LastProgress(); got.Cursor != p || got.LastID != id {
+			t.Fatalf("after delivery %d it reports %+v", p, got)
+		}
+	}
+}

@@ -138,7 +138,7 @@ func (w *Writer) updateSys() {
 		return
 	}
 	w.sys.Update(w.Shared.Sys.Sample(w.Shared.SysEvery / 10))
-	w.sysTimer.Reset(w.Shared.SysEvery)
+	w.after(w.Shared.SysEvery, (*Writer).updateSys)
 	w.Wakeup.Raise()
 }
 

@@ -101,7 +101,8 @@ func (w *Writer) subscribeSys(subscriptions []state.Subscription, add func(*sys.
 			continue
 		}
 		if w.sys == nil {
-			w.sys, w.sysTimer = new(sys.Feed), w.after(w.Shared.SysEvery, w.updateSys)
+			w.sys = new(sys.Feed)
+			w.after(w.Shared.SysEvery, (*Writer).updateSys)
 		}
 		if !sampled {
 			w.sys.Update(w.Shared.Sys.Sample(0))

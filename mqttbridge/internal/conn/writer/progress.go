@@ -23,8 +23,11 @@ const (
 )
 
 type progressState struct {
-	// Each timer is nil unless it is running.
-	timer, tickTimer, floorTimer *time.Timer
+	// Each of these is set while its delayed call is to come.
+	gathering, ticking, watchingFloor bool
+	// floorChecks counts the checks of the floor since the first unreported delivery, which was made at unreportedSince.
+	floorChecks     uint8
+	unreportedSince ident.CommitTime
 	// hurry is not nil while a progress waits for its turn in the background. Call it once the client is waiting for that
 	// progress, which then takes a turn of its own connection.
 	hurry context.CancelFunc
@@ -40,23 +43,28 @@ func (w *Writer) scheduleProgress() {
 	switch urgency := w.session.Urgency(); {
 	case urgency == session.Now:
 		w.appendProgressInTurn(true)
-	case urgency == session.Soon && p.timer == nil && p.hurry == nil:
+	case urgency == session.Soon && !p.gathering && p.hurry == nil:
 		wait := progressEvery
 		if commits {
 			wait = progressEveryWithCommits
 		}
-		p.timer = w.after(wait, func() {
-			p.timer = nil
-			if w.session.Urgency() != session.Never {
-				w.appendProgressInTurn(commits) // A client that commits waits for each progress.
-			}
-		})
+		p.gathering = true
+		w.after(wait, (*Writer).appendGathered)
 	}
-	if p.tickTimer == nil && w.session.InGroup() {
-		p.tickTimer = w.after(tickEvery, w.tick)
+	if !p.ticking && w.session.InGroup() {
+		p.ticking = true
+		w.after(tickEvery, (*Writer).tick)
 	}
-	if p.floorTimer == nil && w.session.HasUnreportedProgress() {
-		w.watchFloor(w.node.Store.Now(), minFloorPause)
+	if !p.watchingFloor && w.session.HasUnreportedProgress() {
+		p.unreportedSince, p.floorChecks = w.node.Store.Now(), 0
+		w.watchFloor()
+	}
+}
+
+func (w *Writer) appendGathered() {
+	w.progress.gathering = false
+	if w.session.Urgency() != session.Never {
+		w.appendProgressInTurn(w.Conn.Options.Commits != nil) // A client that commits waits for each progress.
 	}
 }
 
@@ -74,7 +82,11 @@ func (w *Writer) appendProgressInTurn(urgent bool) {
 			w.appendProgress(w.session.Progress())
 			return
 		}
-		unhurried, hurry := context.WithCancel(w.Conn.Ctx)
+		if w.Conn.Ctx.Err() != nil {
+			return // The disconnect carries the progress of an ending connection.
+		}
+		// Finish ends this context too. A child of the connection's own would leave memory on that for good.
+		unhurried, hurry := context.WithCancel(context.Background())
 		w.progress.hurry = hurry
 		w.running.Go(func() {
 			defer hurry()
@@ -92,10 +104,10 @@ func (w *Writer) appendProgressLater(unhurried context.Context, cost int) {
 	if unhurried.Err() != nil {
 		w.node.Log.AwaitTurn(w.Conn.Ctx, &w.Conn.Writes, cost)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	if w.Conn.Ctx.Err() != nil {
-		return // The disconnect carries the progress of an ending connection.
+		return
 	}
 	w.progress.hurry = nil
 	if w.session.Urgency() != session.Never {
@@ -114,7 +126,7 @@ func (w *Writer) appendProgress(p *entry.Progress) {
 
 // tick times the shared groups. It takes the pending work itself, since a client that does not read keeps Run in a write.
 func (w *Writer) tick() {
-	w.progress.tickTimer = nil
+	w.progress.ticking = false
 	w.takeWork()
 	writeBlocked := !w.writingSince.IsZero() && time.Since(w.writingSince) >= tickEvery
 	w.session.Tick(writeBlocked)
@@ -124,54 +136,64 @@ func (w *Writer) tick() {
 
 // watchFloor is for a session that cannot be resumed, and so needs no regular progress. Retention keeps the log
 // from such a session's last progress on, even past its age. The session therefore appends one when its first unreported
-// delivery, which was made at since, is half as old as the message at the floor. That is about twice in a retention period.
-func (w *Writer) watchFloor(since ident.CommitTime, pause time.Duration) {
-	w.progress.floorTimer = w.after(pause, func() {
-		w.progress.floorTimer = nil
-		floor, now := w.node.Store.Retention().Floor, w.node.Store.Now()
-		deliveryAge, floorAge := now-min(now, since), now-min(now, floor.Time)
-		halfway := floor.Position != 0 && deliveryAge >= floorAge/2
-		switch {
-		case !w.session.HasUnreportedProgress():
-		case w.source.Fork == nil && (halfway || floor.Position > w.session.ReportedPosition()):
-			w.appendProgress(w.session.Progress())
-		default:
-			w.watchFloor(since, min(2*pause, maxFloorPause))
-		}
-	})
+// delivery is half as old as the message at the floor. That is about twice in a retention period.
+func (w *Writer) watchFloor() {
+	p, pause := &w.progress, minFloorPause<<w.progress.floorChecks
+	if pause < maxFloorPause {
+		p.floorChecks++
+	}
+	p.watchingFloor = true
+	w.after(min(pause, maxFloorPause), (*Writer).checkFloor)
+}
+
+func (w *Writer) checkFloor() {
+	w.progress.watchingFloor = false
+	floor, now := w.node.Store.Retention().Floor, w.node.Store.Now()
+	deliveryAge, floorAge := now-min(now, w.progress.unreportedSince), now-min(now, floor.Time)
+	halfway := floor.Position != 0 && deliveryAge >= floorAge/2
+	switch {
+	case !w.session.HasUnreportedProgress():
+	case w.source.Fork == nil && (halfway || floor.Position > w.session.ReportedPosition()):
+		w.appendProgress(w.session.Progress())
+	default:
+		w.watchFloor()
+	}
 }
 
 // BeforeSubscribe appends any progress that apply must see ahead of a subscribe.
 func (w *Writer) BeforeSubscribe() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	if p := w.session.BeforeSubscribe(); p != nil {
 		return w.Conn.Append(p, nil)
 	}
 	return nil
 }
 
-// Finish appends the disconnect with the session's last progress, once the reader has queued the last acknowledgements.
-// It waits for a turn, so that clients that leave together do not fill the origin log. No delivery or progress follows.
+// Finish appends the disconnect with the session's last progress, once the connection has been ended and the reader has
+// queued the last acknowledgements. It waits for a turn, so that clients that leave together do not fill the origin log.
+// No delivery or progress follows.
 func (w *Writer) Finish(disconnect entry.Disconnect) {
-	w.mu.Lock()
+	w.lock()
 	cost := entry.ProgressCost(w.session.Inflight())
-	w.mu.Unlock()
+	if w.progress.hurry != nil {
+		w.progress.hurry()
+	}
+	w.unlock()
 	if !w.node.Log.TryTurn(&w.Conn.Writes, cost) {
 		w.node.Log.AwaitTurn(w.Conn.Unhurried, nil, cost)
 	}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.lock()
+	defer w.unlock()
 	w.Queue.StopDeferring()
 	w.takeWork()
 	w.appendWillIfDue(disconnect)
 	w.finished, disconnect.Progress = true, w.session.LastProgress()
-	for _, timer := range [...]*time.Timer{w.progress.timer, w.progress.tickTimer, w.progress.floorTimer, w.stall.timer, w.sysTimer} {
-		if timer != nil {
-			timer.Stop()
-		}
+	if w.self != nil {
+		w.self.Store(nil)
 	}
+	w.stopStallTimer()
 	w.updateReplaySlot()
 	w.meterInflight(0)
 	_ = w.Conn.Append(&disconnect, nil) // This fails only if the origin has ended, which ends its connections too.

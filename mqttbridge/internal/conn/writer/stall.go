@@ -46,9 +46,15 @@ func (k *work) onStallTimer() {
 
 // updateStallTimer follows a flush.
 func (w *Writer) updateStallTimer() {
-	if s := &w.stall; w.session.HoldsMessages() {
+	if w.session.HoldsMessages() {
 		w.startStallTimer(false)
-	} else if s.timerRuns {
+	} else {
+		w.stopStallTimer()
+	}
+}
+
+func (w *Writer) stopStallTimer() {
+	if s := &w.stall; s.timerRuns {
 		s.timerRuns = false
 		s.timer.Stop()
 	}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -42,6 +43,8 @@ type Shared struct {
 	Replays throttle.Slots
 
 	spareWork sync.Pool
+	// delayQueues has a *delayQueue for each time.Duration.
+	delayQueues sync.Map
 }
 
 // Parts is what the connect hands over to a Writer.
@@ -79,9 +82,10 @@ type Writer struct {
 	progress progressState
 	replays  replayState
 	island   islandState
-	// sys is nil unless the client subscribes to $SYS. sysTimer updates it.
-	sys      *sys.Feed
-	sysTimer *time.Timer
+	// sys is nil unless the client subscribes to $SYS.
+	sys *sys.Feed
+	// self is how delayed calls refer to the writer. It is nil until the first.
+	self *atomic.Pointer[Writer]
 }
 
 // output is what the next flush writes.
@@ -176,7 +180,6 @@ func (w *Writer) fill() (more bool) {
 
 // takeWork handles what is in the queue and in the inbox. It delivers nothing.
 func (w *Writer) takeWork() {
-	w.expand()
 	w.out.takeBuffer()
 	w.batch, w.stall.writerIdle = w.Queue.Take(w.batch), false
 	for _, answer := range w.batch.Answers {
@@ -274,14 +277,3 @@ func (w *Writer) sendLastPackets() {
 
 // Wait follows Finish, and returns when the writer has stopped.
 func (w *Writer) Wait() { w.running.Wait() }
-
-// after runs do under the lock after d, unless the writer has finished by then.
-func (w *Writer) after(d time.Duration, do func()) *time.Timer {
-	return time.AfterFunc(d, func() {
-		w.lock()
-		defer w.unlock()
-		if !w.finished {
-			do()
-		}
-	})
-}
