@@ -23,6 +23,8 @@ type driver struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	linkDone chan struct{}
+	// unannounced means that nobody was woken for the last event. Only the link's goroutine uses it.
+	unannounced bool
 
 	mu      sync.Mutex
 	changes wake.Broadcast
@@ -90,13 +92,21 @@ func (d *driver) disconnect(ctx context.Context) {
 	}
 }
 
-// handleEvent is update for a [link.Handler]. If the machine has ended, it returns the cause, which ends the link.
-func (d *driver) handleEvent(do func()) (err error) {
-	d.update(func() {
-		do()
-		err = d.machineErr()
-	})
-	return err
+// handleEvent runs do under the lock, for a [link.Handler]. If the machine has ended, it returns the cause, which ends
+// the link. It wakes nobody, since handleReceived or the end of the connection follows.
+func (d *driver) handleEvent(do func()) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	do()
+	d.unannounced = true
+	return d.machineErr()
+}
+
+// handleReceived wakes the link and all callers of await once for a whole run of events.
+func (d *driver) handleReceived() {
+	if d.unannounced {
+		d.update(func() { d.unannounced = false })
+	}
 }
 
 func (d *driver) handlePuback(ack *packets.Puback, deliver func(ident.PacketID)) error {

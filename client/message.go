@@ -14,6 +14,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/braidmq/braidmq/client/internal/link"
 	"github.com/braidmq/braidmq/client/internal/reading"
 	"github.com/braidmq/braidmq/internal/model/ident"
 	"github.com/braidmq/braidmq/internal/model/topic"
@@ -124,16 +125,18 @@ func (m *Message) clone() *Message {
 	return &c
 }
 
-func (m *Message) publishPacket(id ident.PacketID, number ident.Number) *packets.Publish {
-	properties := &packets.Properties{ContentType: m.ContentType, ResponseTopic: m.ResponseTopic, CorrelationData: m.CorrelationData}
+func (m *Message) publish(out *link.Output, id ident.PacketID, number ident.Number) {
+	properties := packets.Properties{ContentType: m.ContentType, ResponseTopic: m.ResponseTopic, CorrelationData: m.CorrelationData}
 	if m.Expiry > 0 {
 		properties.MessageExpiry = new(ceilSeconds(m.Expiry))
 	}
+	user := make([]packets.User, 0, 4) // A few properties fit on the stack.
 	for _, p := range m.Properties {
-		properties.User = append(properties.User, packets.User(p))
+		user = append(user, packets.User(p))
 	}
-	properties.User = append(properties.User, packets.User{Key: extension.Seq, Value: strconv.FormatUint(uint64(number), 10)})
-	return &packets.Publish{Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, QoS: 1, PacketID: uint16(id), Properties: properties}
+	user = append(user, packets.User{Key: extension.Seq, Value: strconv.FormatUint(uint64(number), 10)})
+	properties.User = user
+	out.Publish(&packets.Publish{Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, PacketID: uint16(id), Properties: &properties})
 }
 
 func ceilSeconds(d time.Duration) uint32 { return uint32(min((d-1)/time.Second+1, math.MaxUint32)) }

@@ -333,27 +333,36 @@ func (r readerHandler) handleNotice(p *packets.Publish) error {
 	return r.driver.handleEvent(func() { r.machine.SetGrants(notice.Grants, stopDeadline()) })
 }
 
-func (r readerHandler) Outgoing() (outgoing []packets.Packet) {
+func (r readerHandler) Received() { r.driver.handleReceived() }
+
+func (r readerHandler) Send(out *link.Output) (sent bool) {
 	r.driver.mu.Lock()
-	defer r.driver.mu.Unlock()
 	if r.driver.disconnecting {
+		r.driver.mu.Unlock()
 		disconnect := &packets.Disconnect{Properties: new(packets.Properties)}
 		if r.isTemporary() {
 			disconnect.Properties.SessionExpiryInterval = new(uint32(0))
 		}
-		return append(outgoing, disconnect)
+		out.Packet(disconnect)
+		return true
 	}
-	if id, ok := r.machine.NextSubscribe(); ok {
+	subscribeID, subscribes := r.machine.NextSubscribe()
+	pubacks := r.machine.TakePubacks()
+	requestID, request, requests := r.machine.NextRequest(r.maxCommitItems)
+	r.driver.mu.Unlock()
+
+	if subscribes {
 		subscribe := r.config.subscribePacket()
-		subscribe.PacketID, outgoing = uint16(id), append(outgoing, subscribe)
+		subscribe.PacketID = uint16(subscribeID)
+		out.Packet(subscribe)
 	}
-	for _, id := range r.machine.TakePubacks() {
-		outgoing = append(outgoing, &packets.Puback{PacketID: uint16(id)})
+	for _, id := range pubacks {
+		out.Puback(id)
 	}
-	if id, request, ok := r.machine.NextRequest(r.maxCommitItems); ok {
-		outgoing = append(outgoing, &packets.Publish{Topic: extension.CommitTopic, QoS: 1, PacketID: uint16(id), Payload: request.Encode()})
+	if requests {
+		out.Publish(&packets.Publish{Topic: extension.CommitTopic, PacketID: uint16(requestID), Payload: request.Encode()})
 	}
-	return outgoing
+	return subscribes || len(pubacks) > 0 || requests
 }
 
 func (r readerHandler) Disconnected(cause error) error {

@@ -79,7 +79,7 @@ func (w *Writer) WriteNumbered(ctx context.Context, seq uint64, m Message) error
 	return w.write(ctx, &m, ident.Number(seq))
 }
 
-// write queues a message. The link takes it in Outgoing, and passes its PUBACK to Receive, which wakes Flush.
+// write queues a message. The link takes it in Send, and passes its PUBACK to Receive, which wakes Flush.
 func (w *Writer) write(ctx context.Context, m *Message, number ident.Number) error {
 	if err := cmp.Or(m.check(), context.Cause(ctx)); err != nil {
 		return err
@@ -197,26 +197,38 @@ func (w writerHandler) Connected(connack *packets.Connack) error {
 	})
 }
 
-func (w writerHandler) Outgoing() (outgoing []packets.Packet) {
-	const perTurn = 256 // so that the lock is never held for long
-	w.driver.mu.Lock()
-	defer w.driver.mu.Unlock()
-	if w.driver.disconnecting || w.machine.End() != nil {
-		disconnect := &packets.Disconnect{Properties: new(packets.Properties)}
-		if w.producer == w.instance {
-			disconnect.Properties.User = []packets.User{{Key: extension.Retire, Value: "true"}}
-		}
-		return append(outgoing, disconnect)
+func (w writerHandler) Send(out *link.Output) (sent bool) {
+	type publish struct {
+		writing.Entry[*Message]
+		id ident.PacketID
 	}
-	for len(outgoing) < perTurn {
+	const perTurn = 64 // so that the lock is never held for long
+	publishes := make([]publish, 0, perTurn)
+	w.driver.mu.Lock()
+	disconnects := w.driver.disconnecting || w.machine.End() != nil
+	for !disconnects && len(publishes) < perTurn {
 		e, id, ok := w.machine.Next()
 		if !ok {
 			break
 		}
-		outgoing = append(outgoing, e.Message.publishPacket(id, e.Number))
+		publishes = append(publishes, publish{e, id})
 	}
-	return outgoing
+	w.driver.mu.Unlock()
+
+	for _, p := range publishes {
+		p.Message.publish(out, p.id, p.Number)
+	}
+	if disconnects {
+		disconnect := &packets.Disconnect{Properties: new(packets.Properties)}
+		if w.producer == w.instance {
+			disconnect.Properties.User = []packets.User{{Key: extension.Retire, Value: "true"}}
+		}
+		out.Packet(disconnect)
+	}
+	return disconnects || len(publishes) > 0
 }
+
+func (w writerHandler) Received() { w.driver.handleReceived() }
 
 func (w writerHandler) Receive(packet packets.Packet) error {
 	ack, ok := packet.(*packets.Puback)

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -14,20 +16,36 @@ import (
 	"github.com/braidmq/braidmq/internal/testkit/testcluster"
 )
 
+// goLoad is Writers and Readers of the Go client. Without a group, each Reader has the topic of one Writer.
+type goLoad struct {
+	writers, readers int
+	group            string
+	// Each Reader commits up to batch messages at a time, whose payloads have size bytes.
+	batch, size int
+}
+
 // BenchmarkGoClient has one Writer send 256 bytes to one of three nodes. The clock stops when
 // the Readers, on the other two, have committed every message.
 func BenchmarkGoClient(b *testing.B) {
-	b.Run("writer", func(b *testing.B) { goClient(b, 0, 0) })
-	b.Run("reader", func(b *testing.B) { goClient(b, 1, 1024) })
-	b.Run("group of 4", func(b *testing.B) { goClient(b, 4, 1024) })
+	b.Run("writer", goLoad{writers: 1, size: 256}.run)
+	b.Run("reader", goLoad{writers: 1, readers: 1, batch: 1024, size: 256}.run)
+	b.Run("group of 4", goLoad{writers: 1, readers: 4, group: "backend", batch: 1024, size: 256}.run)
+	b.Run("group of 64", goLoad{writers: 1, readers: 64, group: "backend", batch: 1024, size: 256}.run)
+	b.Run("1000 pairs", goLoad{writers: 1000, readers: 1000, batch: 1024, size: 256}.run)
 }
 
 // BenchmarkCommitEach is the same with one Reader that waits for each message's commit.
-func BenchmarkCommitEach(b *testing.B) { goClient(b, 1, 1) }
+func BenchmarkCommitEach(b *testing.B) { goLoad{writers: 1, readers: 1, batch: 1, size: 256}.run(b) }
 
-func goClient(b *testing.B, readers, batch int) {
+// BenchmarkLargeGoMessages is the same with one Reader of large messages.
+func BenchmarkLargeGoMessages(b *testing.B) {
+	goLoad{writers: 1, readers: 1, batch: 1024, size: 1 << 20}.run(b)
+}
+
+func (l goLoad) run(b *testing.B) {
 	c := testcluster.Start(b, testcluster.Options{Nodes: 3})
-	via := func(i int) client.Cluster { return client.Cluster{Nodes: []string{c.Nodes[i].MQTT}} }
+	via := func(i int) client.Cluster { return client.Cluster{Nodes: []string{c.Nodes[i%3].MQTT}} }
+	topic := func(i int) string { return "fleet/" + strconv.Itoa(i%l.writers) }
 	reading, allRead := context.WithCancel(b.Context())
 	defer allRead()
 	var (
@@ -37,7 +55,7 @@ func goClient(b *testing.B, readers, batch int) {
 	)
 	consume := func(r *client.Reader) error {
 		for {
-			deliveries, err := r.ReadBatch(reading, batch)
+			deliveries, err := r.ReadBatch(reading, l.batch)
 			if reading.Err() != nil {
 				return nil
 			} else if err == nil {
@@ -56,38 +74,45 @@ func goClient(b *testing.B, readers, batch int) {
 			}
 		}
 	}
-	for i := range readers {
-		config := client.ReaderConfig{Cluster: via(1 + i%2), Filters: []string{"fleet/#"}}
-		if readers > 1 {
-			config.Group = "backend"
-		}
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	for i := range l.readers {
+		config := client.ReaderConfig{Cluster: via(1 + i%2), Filters: []string{topic(i)}, Group: l.group}
 		r, err := client.NewReader(b.Context(), config)
 		if err != nil {
 			b.Fatal(err)
 		}
-		defer r.Close(b.Context())
+		defer closing.Go(func() { _ = r.Close(b.Context()) })
 		load.Go(func() error {
 			defer allRead()
 			return consume(r)
 		})
 	}
-	w, err := client.NewWriter(client.WriterConfig{Cluster: via(0)})
-	if err != nil {
-		b.Fatal(err)
+	writers := make([]*client.Writer, l.writers)
+	for i := range writers {
+		w, err := client.NewWriter(client.WriterConfig{Cluster: via(i)})
+		check(b, err)
+		_, err = w.Flush(b.Context()) // This waits for the connection.
+		check(b, err)
+		writers[i] = w
 	}
 
+	b.SetBytes(int64(l.size))
 	b.ResetTimer()
-	message := client.Message{Topic: "fleet/1", Payload: make([]byte, 256)}
-	for n := 0; n < b.N && err == nil; n++ {
-		binary.BigEndian.PutUint32(message.Payload, uint32(n))
-		err = w.Write(b.Context(), message)
+	for i, w := range writers {
+		load.Go(func() (err error) {
+			message := client.Message{Topic: topic(i), Payload: make([]byte, l.size)}
+			for n := i; n < b.N && err == nil; n += l.writers {
+				binary.BigEndian.PutUint32(message.Payload, uint32(n))
+				err = w.Write(b.Context(), message)
+			}
+			if err = errors.Join(err, w.Close(b.Context())); err != nil {
+				allRead()
+			}
+			return err
+		})
 	}
-	if err = errors.Join(err, w.Close(b.Context())); err != nil {
-		allRead()
-	}
-	if err = errors.Join(err, load.Wait()); err != nil {
-		b.Fatal(err)
-	}
+	check(b, load.Wait())
 	b.StopTimer()
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "msg/s")
 }

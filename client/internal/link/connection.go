@@ -11,7 +11,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -46,7 +45,7 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	c := &connection{Conn: conn}
-	c.in, c.out = bufio.NewReaderSize(c, limits.WriteBytes), bufio.NewWriterSize(c, limits.WriteBytes)
+	c.in.Reader, c.out.buffer = bufio.NewReaderSize(c, limits.WriteBytes), bufio.NewWriterSize(c, limits.WriteBytes)
 	connack, err := l.handshake(c, connect, connackDeadline)
 	if err != nil {
 		return none, err
@@ -64,7 +63,7 @@ func (l *Link) runConnection(ctx context.Context, node endpoint.Endpoint, connec
 	stopSending()
 	_ = socket.Close()
 	sending.Wait()
-	if c.sentDisconnect.Load() {
+	if c.out.sentDisconnect.Load() {
 		return none, nil
 	}
 	if handlerErr := handler.Disconnected(err); handlerErr != nil {
@@ -98,10 +97,8 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	connect.ProtocolName, connect.ProtocolVersion, connect.KeepAlive = "MQTT", 5, uint16(l.Keepalive/time.Second)
 	connect.Username, connect.UsernameFlag = l.Username, l.Username != ""
 	_ = c.SetDeadline(connackDeadline)
-	if _, err := connect.WriteTo(c.out); err != nil {
-		return nil, err
-	}
-	if err := c.out.Flush(); err != nil {
+	c.out.Packet(connect)
+	if err := c.out.flush(); err != nil {
 		return nil, err
 	}
 	// Check the packet type first: another protocol's bytes could be decoded as a length of hundreds of MiB.
@@ -110,11 +107,11 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 	} else if first[0] != packets.CONNACK<<4 {
 		return nil, errors.New("the answer is not MQTT")
 	}
-	answer, err := packets.ReadPacket(c.in)
+	answer, err := c.in.next()
 	if err != nil {
 		return nil, fmt.Errorf("no MQTT 5 CONNACK: %w", err)
 	}
-	connack := answer.Content.(*packets.Connack)
+	connack := answer.(*packets.Connack)
 	if connack.ReasonCode != packets.ConnackSuccess {
 		return nil, refusalError(connack.ReasonCode, connack.Properties, false)
 	}
@@ -127,12 +124,13 @@ func (l *Link) handshake(c *connection, connect *packets.Connect, connackDeadlin
 
 // receive passes packets to the handler until the connection ends.
 func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) {
+	c.beforeRead = handler.Received
 	for ; ; received = true {
-		packet, err := packets.ReadPacket(c.in)
+		packet, err := c.in.next()
 		if err != nil {
 			return received, err
 		}
-		switch p := packet.Content.(type) {
+		switch p := packet.(type) {
 		case *packets.Disconnect:
 			return received, refusalError(p.ReasonCode, p.Properties, true)
 		case *packets.Pingresp:
@@ -148,29 +146,19 @@ func (l *Link) receive(c *connection, handler Handler) (received bool, _ error) 
 func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 	ping := time.NewTicker(c.readTimeout / 3)
 	defer ping.Stop()
-	for {
-		outgoing := handler.Outgoing()
-		if len(outgoing) == 0 {
-			if err := c.out.Flush(); err != nil {
-				return err
-			}
-			select {
-			case <-l.Wake:
-			case <-ctx.Done():
-				return nil
-			case <-ping.C:
-				outgoing = append(outgoing, new(packets.Pingreq))
-			}
+	for out := &c.out; ; {
+		if handler.Send(out) && out.err == nil && !out.sentDisconnect.Load() {
+			continue
 		}
-		for _, p := range outgoing {
-			_, isDisconnect := p.(*packets.Disconnect)
-			c.sentDisconnect.Store(isDisconnect)
-			if _, err := p.WriteTo(c.out); err != nil {
-				return err
-			}
-			if isDisconnect {
-				return c.out.Flush()
-			}
+		if err := out.flush(); err != nil || out.sentDisconnect.Load() {
+			return err
+		}
+		select {
+		case <-l.Wake:
+		case <-ctx.Done():
+			return nil
+		case <-ping.C:
+			out.Packet(new(packets.Pingreq))
 		}
 	}
 }
@@ -179,14 +167,18 @@ func (l *Link) send(ctx context.Context, c *connection, handler Handler) error {
 // too.
 type connection struct {
 	net.Conn
-	in  *bufio.Reader
-	out *bufio.Writer
+	in  input
+	out Output
 	// readTimeout is zero until the CONNACK, which has a deadline of its own.
-	readTimeout    time.Duration
-	sentDisconnect atomic.Bool
+	readTimeout time.Duration
+	// beforeRead is nil until the CONNACK too.
+	beforeRead func()
 }
 
 func (c *connection) Read(p []byte) (int, error) {
+	if c.beforeRead != nil {
+		c.beforeRead()
+	}
 	c.extendDeadline()
 	return c.Conn.Read(p)
 }

@@ -1,8 +1,8 @@
 // Package link keeps one MQTT 5 connection open to some node of a cluster: it dials, pings, backs off and fails over.
 // Its Handler decides what else is sent. Start reading at Link.Run.
 //
-// The package uses only the packet codec of paho.golang. That library's Client passes on acknowledgements and
-// deliveries from different goroutines, but here their order decides which messages a commit has covered.
+// The package uses only the packet types and codec of paho.golang. That library's Client passes on acknowledgements
+// and deliveries from different goroutines, but here their order decides which messages a commit has covered.
 package link
 
 import (
@@ -42,10 +42,12 @@ type Handler interface {
 	// ConnectPacket is called before each attempt. It may block until the handler wants a connection.
 	ConnectPacket(context.Context) (*packets.Connect, error)
 	Connected(*packets.Connack) error
+	// Receive must not keep the packet, though it may keep its strings and bytes.
 	Receive(packets.Packet) error
-	// Outgoing returns the packets to send. It is called after the CONNACK and after each Wake, until it returns none.
-	// A DISCONNECT among them ends the link.
-	Outgoing() []packets.Packet
+	// Received follows a run of packets, before the link waits for more.
+	Received()
+	// Send is called after the CONNACK and after each Wake, until it reports that it had nothing to send.
+	Send(*Output) (sent bool)
 	Disconnected(cause error) error
 }
 
@@ -59,7 +61,7 @@ type Link struct {
 	Keepalive      time.Duration
 	RecoveryWindow time.Duration
 	Logger         *slog.Logger
-	// Wake is raised by the handler when Outgoing may have packets.
+	// Wake is raised by the handler when Send may have packets.
 	Wake wake.Signal
 }
 

@@ -32,6 +32,8 @@ type Item[M any] struct {
 	Message M
 	messageKey
 	state State
+	// indexed means that Machine.unfinished has this item.
+	indexed bool
 	// serial numbers the delivery, and is valid only on the connection that made it.
 	serial     extension.Serial
 	connection connection
@@ -130,12 +132,11 @@ func (m *Machine[M]) setState(item *Item[M], state State) {
 	if state == HandedOut {
 		m.handedOut[item.lane]++
 	}
-	switch indexed := m.unfinished[item.messageKey]; {
-	case state != Abandoned && state != Committed:
-		if indexed == nil {
-			m.unfinished[item.messageKey] = item
-		}
-	case indexed == item:
+	switch finished := state == Abandoned || state == Committed; {
+	case finished && item.indexed:
 		delete(m.unfinished, item.messageKey)
+		item.indexed = false
+	case !finished && !item.indexed && m.unfinished[item.messageKey] == nil:
+		m.unfinished[item.messageKey], item.indexed = item, true
 	}
 }
