@@ -32,7 +32,9 @@ type commitState struct {
 	unacked      map[ident.PacketID]int
 	unackedBytes int
 	// unrecorded counts the deliveries that were begun since the last progress.
-	unrecorded  int
+	unrecorded int
+	// narrowedBy is how far the connection's Window is below what the client allows.
+	narrowedBy  int
 	unconfirmed []heldAck
 	reports     []Report
 }
@@ -54,16 +56,33 @@ func (s *Session) trackUnacked(d *Delivery) {
 	s.commit.unackedBytes += d.Message.Size()
 }
 
-// requestCommitProgress is requestProgress for a new delivery. Each progress repeats the whole window, so a few new
-// deliveries behind a long window wait for more to gather.
+// requestCommitProgress is requestProgress for a new delivery.
 func (s *Session) requestCommitProgress() progressNumber {
-	const shortList, ratio = 64, 8
 	s.commit.unrecorded++
-	if len(s.window.sent) <= shortList+ratio*s.commit.unrecorded {
-		return s.requestProgress()
-	}
 	s.urgency = max(s.urgency, Soon)
+	s.hurryDeliveries()
 	return s.progressMade + 1
+}
+
+// hurryDeliveries asks for the progress that new deliveries wait for, unless they had better gather. Each progress
+// repeats the whole window, so a few do not get one behind a long window. Nor do they while the client has half a window
+// left to read, since its next commit would have to wait for that progress, and will bring one anyway.
+func (s *Session) hurryDeliveries() {
+	const shortList, ratio = 64, 8
+	c := &s.commit
+	if c.unrecorded > 0 && len(s.window.sent) <= shortList+ratio*c.unrecorded && len(c.unacked)-c.unrecorded <= s.conn.Window/2 {
+		s.requestProgress()
+	}
+}
+
+// narrowWindow follows a commit of so many deliveries. All that is sent ahead is listed in each progress, so a client
+// that commits a few at a time is sent only a few commits' worth. Each PUBACK widens the window again by one.
+func (s *Session) narrowWindow(committed int) {
+	const leastWindow, commitsAhead = 16, 3
+	if by := s.conn.Window - max(leastWindow, commitsAhead*committed, s.conn.Window/2); by > 0 && committed > 0 {
+		s.conn.Window -= by
+		s.commit.narrowedBy += by
+	}
 }
 
 // acknowledgeReceipt takes the PUBACK of a client that commits. That does not end a stall, because the client's library
@@ -76,6 +95,11 @@ func (s *Session) acknowledgeReceipt(ack Ack) AckResult {
 		return WrongType
 	}
 	s.commit.forget(ack.ID)
+	if s.commit.narrowedBy > 0 {
+		s.commit.narrowedBy--
+		s.conn.Window++
+	}
+	s.hurryDeliveries()
 	for _, g := range s.groups {
 		if !g.stalled {
 			s.markWorking(g)
@@ -94,7 +118,9 @@ func (c *commitState) forget(id ident.PacketID) {
 func (s *Session) Commit(id ident.PacketID, r extension.CommitRequest) {
 	namesMessages := len(r.Deliveries)+len(r.Positions) > 0
 	if namesMessages {
+		before := s.Inflight()
 		s.completeMatching(func(f inflight) bool { return r.Deliveries.Contains(f.serial) || r.Positions.Contains(f.Position) })
+		s.narrowWindow(before - s.Inflight())
 	}
 	for _, g := range s.groups {
 		if len(r.Positions) > 0 {
