@@ -25,6 +25,10 @@ import (
 	"github.com/braidmq/braidmq/store/internal/disk"
 )
 
+// flushesPerCompaction is how many flushes lie on top of each other in Pebble's level 0 before it compacts them. Each has
+// keys from all over the tables, so a compaction rewrites all that is below it. Waiting costs a read a few more seeks.
+const flushesPerCompaction = 8
+
 // DB is an ordered key-value store. Its Reader sees unflushed writes.
 type DB struct {
 	Reader
@@ -39,6 +43,8 @@ type DB struct {
 	flushes flushNumber
 	// damage is the first damage that a read or a compaction has found.
 	damage atomic.Pointer[error]
+	// compactionsBehind means that over twice flushesPerCompaction waited for one at the last flush.
+	compactionsBehind atomic.Bool
 }
 
 // Open opens or creates the database in dir. Its write errors go to health. An existing database should pass Inspect
@@ -59,13 +65,13 @@ func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Opti
 		CacheSize:    limits.BlockCacheBytes + 3*limits.MemTableBytes,
 		MemTableSize: limits.MemTableBytes,
 		// An upgrade of Pebble must not change the format. This one is the first with a checksum in a table's footer.
-		FormatMajorVersion: pebble.FormatTableFormatV6,
-		// Each flush has keys from all over the tables, so a compaction rewrites all that is below it. It therefore waits
-		// for about eight flushes, at the price of a few more Bloom filters and seeks for a read.
-		L0CompactionThreshold: 16,
-		L0StopWritesThreshold: 64,
+		FormatMajorVersion:    pebble.FormatTableFormatV6,
+		L0CompactionThreshold: 2 * flushesPerCompaction, // Pebble counts each twice.
+		L0StopWritesThreshold: 8 * flushesPerCompaction,
 		LBaseMaxBytes:         512 * limits.MiB,
-		Logger:                pebbleLogger{log},
+		// Raft's syncs would otherwise wait for the disk to take a whole flush at once.
+		WALBytesPerSync: 512 * limits.KiB,
+		Logger:          pebbleLogger{log},
 		EventListener: &pebble.EventListener{
 			// By default Pebble panics, in whichever goroutine happened to be reading.
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { onError(damage.In(info.Path, info.Details)) },
@@ -85,7 +91,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
 	}
-	options := newOptions(db.fs, log, func(err error) { db.onPebbleError(err, log) })
+	options := newOptions(yieldingFS{db.fs, &db.compactionsBehind}, log, func(err error) { db.onPebbleError(err, log) })
 	options.DisableWAL = !write.Sync
 	names, err := fsys.List(dir)
 	if err != nil {
@@ -213,8 +219,18 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	if err := db.health.Failure(); err != nil {
 		return err
 	}
-	extra := newLayer()
-	more(func(key, value []byte) { extra.set(key, value) })
+	var y yielder
+	extra, keys := newLayer(), 0
+	countKey := func() {
+		const keysPerLookAtClock = 256
+		if keys++; keys%keysPerLookAtClock == 0 {
+			y.yieldIfDue(shortYield)
+		}
+	}
+	more(func(key, value []byte) {
+		extra.set(key, value)
+		countKey()
+	})
 	// A batch of large values that has to grow takes up to four times their memory. liveBytes is more than it needs.
 	batch := db.pebble.NewBatchWithSize(db.frozen.liveBytes + extra.liveBytes + limits.KiB)
 	var err error
@@ -229,6 +245,7 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	writes := newLayerPair(span{end: []byte(flushKeys)}, extra, allWrites, db.frozen)
 	for key, value := writes.next(); key != nil; key, value = writes.next() {
 		set(key, value)
+		countKey()
 	}
 	number := db.flushes + 1
 	number.record(set)
@@ -239,6 +256,7 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 		err = db.fs.Rename(db.flushes.file(db.fs, db.dir), number.file(db.fs, db.dir))
 	}
 	db.flushes, db.committed = number, newBase(db.pebble)
+	db.compactionsBehind.Store(db.pebble.Metrics().Levels[0].Sublevels > 2*flushesPerCompaction)
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 

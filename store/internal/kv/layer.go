@@ -16,12 +16,14 @@ const (
 	leafKeys = 128
 	// A value of over maxCopiedBytes is kept by reference.
 	maxCopiedBytes = limits.KiB
+	// blockBytes is the size at which a layer starts a new block, so that growing never copies much.
+	blockBytes = 256 * limits.KiB
 	// headerBytes is the size of a write's header: the offset of the key's previous write, the key's length, and
 	// the value's length or, if negative, the complement of its index in layer.large.
 	headerBytes = 8 + 4 + 4
 )
 
-// offset is where a write starts in a layer's data. A later write has a higher offset.
+// offset is where a write starts: blockBytes times the index of its block, plus its place in that. A later write has a higher offset.
 type offset int64
 
 const (
@@ -35,9 +37,9 @@ const (
 // follow. One goroutine may write while others read.
 type layer struct {
 	mu sync.Mutex
-	// data has the writes, each a header, a key and a value. Its bytes never change, so slices of it need no lock.
-	data  []byte
-	large [][]byte
+	// blocks have the writes, each a header, a key and a value. Their bytes never change, so slices of them need no lock.
+	blocks [][]byte
+	large  [][]byte
 	// leaves have the last write of each key, in the order of the keys. Only the first can be empty.
 	leaves []leaf
 	keys   int
@@ -70,20 +72,25 @@ func (f *leaf) sortable(key []byte, at offset) sortable {
 // place is a position among a layer's keys. Adding a key makes it invalid.
 type place struct{ leaf, index int }
 
-func newLayer() *layer { return &layer{leaves: make([]leaf, 1)} }
+func newLayer() *layer { return &layer{blocks: make([][]byte, 1), leaves: make([]leaf, 1)} }
 
 // end returns the limit that hides all later writes. Only the writer may call it.
-func (l *layer) end() offset { return offset(len(l.data)) }
+func (l *layer) end() offset {
+	last := len(l.blocks) - 1
+	return offset(last)*blockBytes + offset(len(l.blocks[last]))
+}
+
+func (l *layer) writeAt(at offset) []byte { return l.blocks[at/blockBytes][at%blockBytes:] }
 
 func (l *layer) keyAt(at offset) []byte {
-	write := l.data[at:]
+	write := l.writeAt(at)
 	end := headerBytes + int(binary.LittleEndian.Uint32(write[8:]))
 	return write[headerBytes:end:end]
 }
 
 // valueAt returns nil for a deletion.
 func (l *layer) valueAt(at offset) []byte {
-	write := l.data[at:]
+	write := l.writeAt(at)
 	start, length := headerBytes+int(binary.LittleEndian.Uint32(write[8:])), int(int32(binary.LittleEndian.Uint32(write[12:])))
 	switch {
 	case length < 0:
@@ -97,7 +104,7 @@ func (l *layer) valueAt(at offset) []byte {
 // lastBelow goes back from the write at to the last write of the same key below limit, or noWrite.
 func (l *layer) lastBelow(at, limit offset) offset {
 	for at >= limit {
-		at = offset(binary.LittleEndian.Uint64(l.data[at:]))
+		at = offset(binary.LittleEndian.Uint64(l.writeAt(at)))
 	}
 	return at
 }
@@ -156,13 +163,14 @@ func (l *layer) appendWrite(previous offset, key, value []byte) offset {
 		length = ^len(l.large)
 		l.large, value = append(l.large, value), nil
 	}
-	if size := headerBytes + len(key) + len(value); size > cap(l.data)-len(l.data) {
-		// Append would grow it by a quarter at a time, and so copy it many times.
-		l.data = append(make([]byte, 0, 2*len(l.data)+size), l.data...)
-	}
-	b := binary.LittleEndian.AppendUint64(l.data, uint64(previous))
+	block := &l.blocks[len(l.blocks)-1]
+	b := binary.LittleEndian.AppendUint64(*block, uint64(previous))
 	b = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(b, uint32(len(key))), uint32(length))
-	l.data = append(append(b, key...), value...)
+	*block = append(append(b, key...), value...)
+	if len(*block) >= blockBytes {
+		// The spare capacity takes the write that goes past the end, unless its key is very long.
+		l.blocks = append(l.blocks, make([]byte, 0, blockBytes+8*limits.KiB))
+	}
 	return at
 }
 
@@ -200,8 +208,7 @@ func (l *layer) isMostlyDead() bool { return l.deadBytes > max(l.liveBytes, 2*li
 
 // withoutDead returns a copy that has only the last write of each key. Only the writer may call it.
 func (l *layer) withoutDead() *layer {
-	live := &layer{leaves: slices.Clone(l.leaves), keys: l.keys, liveBytes: l.liveBytes}
-	live.data = make([]byte, 0, len(l.data)) // It will probably get as long again.
+	live := &layer{blocks: make([][]byte, 1), leaves: slices.Clone(l.leaves), keys: l.keys, liveBytes: l.liveBytes}
 	for n := range live.leaves {
 		f := &live.leaves[n]
 		f.writes = slices.Clone(f.writes)
