@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -84,7 +85,7 @@ func (e terminalEscaper) Write(encoded []byte) (int, error) {
 	}
 	line := encoded
 	if escaped != nil {
-		line = append(escaped, encoded[copied:]...)
+		line = slices.Concat(escaped, encoded[copied:])
 	}
 	if _, err := e.to.Write(line); err != nil {
 		return 0, err
