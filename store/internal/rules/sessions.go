@@ -24,11 +24,17 @@ type session struct {
 
 func (s *session) exists() bool { return !s.Epoch.IsZero() }
 
+// loadSession is short enough to be inlined, so that the session can stay on its caller's stack.
 func (m *Machine) loadSession(client string) *session {
-	s := &session{Session: must(schema.GetSession(m.tables, client)), client: client}
+	s := &session{client: client}
+	m.readSession(s)
+	return s
+}
+
+func (m *Machine) readSession(s *session) {
+	s.Session = must(schema.GetSession(m.tables, s.client))
 	s.storedDue, _ = s.Due()
 	s.counted = s.exists()
-	return s
 }
 
 // saveSession stores a session, and updates the session count, its timer and its cached fence.

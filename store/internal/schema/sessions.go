@@ -13,7 +13,9 @@ import (
 
 // GetSession reads a session. Its Epoch is zero if the client has none.
 func GetSession(db Reader, client string) (state.Session, error) {
-	return get(db, textKey(tableSession, client), readSession)
+	r := borrowRow()
+	defer r.release()
+	return get(db, r.textKey(tableSession, client), readSession)
 }
 
 // ScanSessions visits the sessions of the clients that start with prefix and sort after after.
@@ -52,7 +54,9 @@ func readSession(r *wire.Reader) state.Session {
 
 // PutSession writes a session.
 func PutSession(db Writer, client string, s state.Session) {
-	b := wire.AppendFlags(make([]byte, 0, 80), s.Connected, s.InGroups, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.CursorReported,
+	r := borrowRow()
+	defer r.release()
+	b := wire.AppendFlags(r.value[:0], s.Connected, s.InGroups, s.Will.Armed, s.Will.ReplacesDelayed, s.SurvivesCutOff, s.CursorReported,
 		!s.ServedAhead.IsZero(), s.Will.SurvivesCutOff, s.Producer != "", s.User != "", s.DisconnectReason != 0, s.ManySubscriptions)
 	if !s.ServedAhead.IsZero() {
 		b = s.ServedAhead.Append(b)
@@ -73,14 +77,14 @@ func PutSession(db Writer, client string, s state.Session) {
 	b = wire.AppendUint(b, s.Will.Version)
 	b = wire.AppendUint(b, s.Cursor)
 	b = wire.AppendUint(b, s.LastID)
-	db.Set(textKey(tableSession, client), appendCarriedOver(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
+	db.Set(r.textKey(tableSession, client), appendCarriedOver(wire.AppendList(b, s.Inflight, entry.Inflight.Append), s.CarriedOver))
 }
 
 // DeleteSession removes a session's row, but not its rows in other tables.
 func DeleteSession(db Writer, client string) { db.Delete(textKey(tableSession, client)) }
 
-func subscriptionKey(client, pattern string) []byte {
-	return append(ownerKey(tableSubscription, client), pattern...)
+func (r *row) subscriptionKey(client, pattern string) []byte {
+	return append(wire.AppendBytes(append(r.key[:0], tableSubscription), client), pattern...)
 }
 
 func readSubscription(r *wire.Reader) state.Subscription {
@@ -91,56 +95,76 @@ func readSubscription(r *wire.Reader) state.Subscription {
 
 // GetSubscription reads one subscription. Its Pattern is empty if there is none.
 func GetSubscription(db Reader, client, pattern string) (state.Subscription, error) {
-	return get(db, subscriptionKey(client, pattern), readSubscription)
+	r := borrowRow()
+	defer r.release()
+	return get(db, r.subscriptionKey(client, pattern), readSubscription)
 }
 
 // Subscriptions reads a client's subscriptions, in pattern order.
 func Subscriptions(db Reader, client string) ([]state.Subscription, error) {
-	return all(db, ownerKey(tableSubscription, client), readSubscription)
+	r := borrowRow()
+	defer r.release()
+	return all(db, r.subscriptionKey(client, ""), readSubscription)
 }
 
 // Patterns lists the patterns of up to limit of a client's subscriptions, in order.
 func Patterns(db Reader, client string, limit int) ([]string, error) {
-	return suffixes(db, ownerKey(tableSubscription, client), nil, limit)
+	r := borrowRow()
+	defer r.release()
+	return suffixes(db, r.subscriptionKey(client, ""), nil, limit)
 }
 
 // SharedSubscriptions reads a client's shared subscriptions, in pattern order.
 func SharedSubscriptions(db Reader, client string) ([]state.Subscription, error) {
-	return all(db, subscriptionKey(client, topic.SharePrefix), readSubscription)
+	r := borrowRow()
+	defer r.release()
+	return all(db, r.subscriptionKey(client, topic.SharePrefix), readSubscription)
 }
 
 // SharedPatterns lists the patterns of a client's shared subscriptions.
 func SharedPatterns(db Reader, client string) ([]string, error) {
-	return all(db, subscriptionKey(client, topic.SharePrefix), func(r *wire.Reader) string { return readSubscription(r).Pattern })
+	r := borrowRow()
+	defer r.release()
+	return all(db, r.subscriptionKey(client, topic.SharePrefix), func(r *wire.Reader) string { return readSubscription(r).Pattern })
 }
 
 // PutSubscription writes one subscription.
 func PutSubscription(db Writer, client string, s state.Subscription) {
-	db.Set(subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(nil), s.Start)), s.Resumed, s.Rebased))
+	r := borrowRow()
+	defer r.release()
+	db.Set(r.subscriptionKey(client, s.Pattern), wire.AppendFlags(s.Scan.Append(wire.AppendUint(s.Append(r.value[:0]), s.Start)), s.Resumed, s.Rebased))
 }
 
 // DeleteSubscription removes one subscription.
 func DeleteSubscription(db Writer, client, pattern string) {
-	db.Delete(subscriptionKey(client, pattern))
+	r := borrowRow()
+	defer r.release()
+	db.Delete(r.subscriptionKey(client, pattern))
 }
 
-func connectionKey(origin ident.Incarnation, client string) []byte {
-	return append(originKey(tableConnection, origin), client...)
+func (r *row) connectionKey(origin ident.Incarnation, client string) []byte {
+	return append(wire.AppendWord(append(r.key[:0], tableConnection), origin), client...)
 }
 
 // PutConnection records that the client is connected to origin.
 func PutConnection(db Writer, origin ident.Incarnation, client string) {
-	db.Set(connectionKey(origin, client), present)
+	r := borrowRow()
+	defer r.release()
+	db.Set(r.connectionKey(origin, client), present)
 }
 
 // DeleteConnection reverses PutConnection.
 func DeleteConnection(db Writer, origin ident.Incarnation, client string) {
-	db.Delete(connectionKey(origin, client))
+	r := borrowRow()
+	defer r.release()
+	db.Delete(r.connectionKey(origin, client))
 }
 
 // Connections lists up to limit clients that are connected to origin, in order, starting at from.
 func Connections(db Reader, origin ident.Incarnation, from string, limit int) ([]string, error) {
-	return suffixes(db, connectionKey(origin, ""), connectionKey(origin, from), limit)
+	r := borrowRow()
+	defer r.release()
+	return suffixes(db, originKey(tableConnection, origin), r.connectionKey(origin, from), limit)
 }
 
 func unreleasedKey(client string, id ident.PacketID) []byte {
@@ -194,7 +218,9 @@ func DeleteProducer(db Writer, name string) { db.Delete(textKey(tableProducer, n
 
 // PutWill stores a client's will.
 func PutWill(db Writer, client string, will *entry.Publish) {
-	db.Set(textKey(tableWill, client), entry.Entry{Op: will}.Append(nil))
+	r := borrowRow()
+	defer r.release()
+	db.Set(r.textKey(tableWill, client), entry.Entry{Op: will}.Append(r.value[:0]))
 }
 
 // GetWill reads a will that is known to be armed.
