@@ -125,7 +125,8 @@ type Turn struct {
 	source   netip.Addr
 	waitList *waitList
 	asked    time.Time
-	granted  chan struct{}
+	// granted is nil unless the request has had to wait.
+	granted chan struct{}
 
 	// The rest is guarded by the Queue's lock. place is in list while the request waits.
 	list              *list.List
@@ -187,12 +188,15 @@ func (q *Queue) join(t *Turn, begun bool) bool {
 	if begun {
 		t.list = &t.waitList.begun
 	}
-	t.place, t.granted = t.list.PushBack(t), make(chan struct{})
+	t.place = t.list.PushBack(t)
 	q.waiting++
 	if t.waitList.place == nil {
 		q.reorder(t.waitList)
 	}
 	q.grant()
+	if t.place != nil {
+		t.granted = make(chan struct{})
+	}
 	return t.place == nil
 }
 
@@ -218,7 +222,9 @@ func (q *Queue) grant() {
 		if q.config.Overtime > 0 {
 			t.timer = time.AfterFunc(q.config.Overtime, t.goOvertime)
 		}
-		close(t.granted)
+		if t.granted != nil {
+			close(t.granted)
+		}
 	}
 }
 

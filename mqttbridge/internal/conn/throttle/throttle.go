@@ -37,20 +37,38 @@ func (s *Slots) Taken() int { return int(s.taken.Load()) }
 
 // ClientLocks runs a node's connects under one client id in order, so that the last to arrive keeps the session.
 type ClientLocks struct {
-	// last maps a client id to a chan struct{}, which its latest connect closes when it is done.
-	last sync.Map
+	mu sync.Mutex
+	// last has, for each client id, what its latest connect notifies when it is done.
+	last map[string]*wake.Broadcast
 }
 
 // Lock returns when the client's previous connect is done, or ctx has ended. unlock must be called in both cases.
 func (l *ClientLocks) Lock(ctx context.Context, client string) (unlock func()) {
-	own := make(chan struct{})
-	if previous, ok := l.last.Swap(client, own); ok {
-		wake.Await(ctx, previous.(chan struct{}))
+	own := new(wake.Broadcast)
+	if previousDone := l.join(client, own); previousDone != nil {
+		wake.Await(ctx, previousDone)
 	}
 	return func() {
-		close(own)
-		l.last.CompareAndDelete(client, own)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		own.Notify()
+		if l.last[client] == own {
+			delete(l.last, client)
+		}
 	}
+}
+
+// join makes own the client's latest connect. previousDone is nil if no other is under way.
+func (l *ClientLocks) join(client string, own *wake.Broadcast) (previousDone <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if previous := l.last[client]; previous != nil {
+		previousDone = previous.Changed()
+	} else if l.last == nil {
+		l.last = map[string]*wake.Broadcast{}
+	}
+	l.last[client] = own
+	return previousDone
 }
 
 // After an entry with very many subscriptions, the next waits pauseFactor times as long as that one took. The pause is
