@@ -86,7 +86,7 @@ const (
 	quietShare = 128
 	// A release is worth its cost once releaseBytes plus 1/releaseShare of the live heap were allocated since the last.
 	releaseBytes = 2 * limits.MiB
-	releaseShare = 8
+	releaseShare = 32
 	// After a release, the next waits releaseRest times as long as that one took, so that frequent bursts cost little.
 	releaseRest = 100
 )

@@ -41,9 +41,9 @@ func TestMemoryIsReleasedOnlyWhenQuietAndWorthIt(t *testing.T) {
 	}{
 		"steady load":                     {10 * MiB, lasting(100, MiB), 0, nil},
 		"one burst":                       {10 * MiB, slices.Concat(burst, lasting(100, 0)), 0, []int{4}},
-		"a burst, and then a trickle":     {10 * MiB, slices.Concat(burst[:1], lasting(60, 64*KiB)), 0, []int{4, 56}},
-		"the keepalives of a large fleet": {limits.GiB, slices.Concat(lasting(1, limits.GiB), lasting(60, MiB)), 0, []int{4}},
-		"a small burst on a large heap":   {limits.GiB, burst, 0, nil},
+		"a burst, and then a trickle":     {10 * MiB, slices.Concat(burst[:1], lasting(60, 64*KiB)), 0, []int{4, 41}},
+		"the keepalives of a large fleet": {limits.GiB, slices.Concat(lasting(1, limits.GiB), lasting(60, MiB)), time.Second, []int{4}},
+		"a small burst on a large heap":   {4 * limits.GiB, burst, 0, nil},
 		"a burst each second":             {10 * MiB, slices.Repeat(burst, 7), 25 * time.Millisecond, []int{4, 34, 64}},
 	} {
 		var timer releaseTimer
