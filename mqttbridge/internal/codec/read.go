@@ -63,7 +63,7 @@ func (r *Reader) releasePacket() {
 // Fill reads once from a connection that does not wait for its client. No bytes may be buffered.
 func (r *Reader) Fill() error { return r.in.fill(largeBufferBytes) }
 
-// Release gives back the Reader's memory until it is used again. No bytes may be buffered.
+// Release gives back the Reader's memory until it is used again. Any bytes that are buffered are lost.
 func (r *Reader) Release() {
 	r.releasePacket()
 	r.in.release()

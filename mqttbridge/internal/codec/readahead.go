@@ -85,7 +85,7 @@ func (a *readAhead) fill(need int) error {
 	return err
 }
 
-// release gives back both buffers. No bytes may be unread.
+// release gives back both buffers, with any unread bytes.
 func (a *readAhead) release() {
 	a.unread, a.filled = nil, false
 	a.releaseLarge()

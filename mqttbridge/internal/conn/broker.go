@@ -24,7 +24,6 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
 	"github.com/braidmq/braidmq/internal/model/stats"
@@ -65,7 +64,7 @@ type Broker struct {
 	// connects bounds the connects that are on their way through the log, and shares them out by source address.
 	connects *accept.Queue
 	// closing bounds the connections that are appending a disconnect because their client has left.
-	closing  *semaphore.Weighted
+	closing  *worker.Limited
 	watchers sync.WaitGroup
 }
 
@@ -76,7 +75,7 @@ func (b *Broker) Start(ctx context.Context) {
 	b.subscriptions = throttle.NewSubscriptions()
 	b.connectPackets, b.inbound = budget.New(limits.ConnectPacketsBytes), budget.NewSpooling(limits.InboundBytes, b.Store.UploadFile)
 	b.connects = accept.NewQueue(accept.QueueConfig{Slots: limits.ConnectsInFlight, MaxWait: turnTimeout})
-	b.closing = semaphore.NewWeighted(limits.ClosingConnections)
+	b.closing = worker.NewLimited(&b.workers, limits.ClosingConnections)
 	b.watchers.Go(func() { b.Access.WatchRevocationLists(ctx, b.Logger) })
 	b.watchers.Go(func() { wills.Watch(ctx, &b.Node, b.Access) })
 }
@@ -135,10 +134,23 @@ func (c *connection) Raise() { c.broker.workers.Go(c.readJob) }
 
 // read runs the reader until it sleeps or stops. In the latter case it closes the connection.
 func (c *connection) read() {
-	if cause := c.reader.Run(c); cause != nil {
-		c.close(cause)
-		c.release()
+	cause := c.reader.Run(c)
+	if cause == nil {
+		return
 	}
+	c.conn.BeginDisconnect()
+	if c.conn.Ctx.Err() != nil || !errors.Is(cause, env.ErrClientLeft) {
+		c.appendDisconnect(cause)
+		c.close()
+		return
+	}
+	// Clients that drop together must not wake all their writers at once.
+	c.reader.Disconnect.Reason = cmp.Or(c.reader.Disconnect.Reason, entry.Dropped) // A takeover during the wait is not the reason.
+	c.broker.closing.Go(c.conn.Unhurried, func(done func()) {
+		c.appendDisconnect(cause)
+		done()
+		c.close()
+	})
 }
 
 func (c *connection) onEnd() {
@@ -167,9 +179,10 @@ func (c *connection) refuse(cause error) {
 	}
 }
 
-func (c *connection) close(cause error) {
-	c.appendDisconnect(cause)
-	cause = context.Cause(c.conn.Ctx)
+// close follows appendDisconnect.
+func (c *connection) close() {
+	defer c.release()
+	cause := context.Cause(c.conn.Ctx)
 	if !errors.Is(cause, env.ErrClientLeft) {
 		c.input.Drain()
 	}
@@ -179,17 +192,9 @@ func (c *connection) close(cause error) {
 	c.logEnd("connection ended", cause)
 }
 
-// appendDisconnect runs on the reader's goroutine, because a client that has stopped reading can block the writer's.
+// appendDisconnect is not left to the writer, because a client that has stopped reading can block that.
 func (c *connection) appendDisconnect(cause error) {
 	disconnect := c.reader.Disconnect
-	c.conn.BeginDisconnect()
-	// Clients that drop together must not wake all their writers at once.
-	if c.conn.Ctx.Err() == nil && errors.Is(cause, env.ErrClientLeft) {
-		disconnect.Reason = cmp.Or(disconnect.Reason, entry.Dropped) // A takeover during the wait is not the reason.
-		if err := c.broker.closing.Acquire(c.conn.Unhurried, 1); err == nil {
-			defer c.broker.closing.Release(1)
-		}
-	}
 	c.conn.End(cause)
 	disconnect.DropWill = disconnect.DropWill || c.conn.WillIsDenied()
 	disconnect.Reason = cmp.Or(disconnect.Reason, disconnectReason(context.Cause(c.conn.Ctx)))

@@ -105,6 +105,7 @@ func (r *Reader) Run(resume poll.Waiter) error {
 			count.MoveTo(&r.conn.Node.Meters.In)
 			r.subscriptions.stopMetering(&r.conn.Node.Meters)
 			r.input.ReleasePacket()
+			r.input.Decoder.Release()
 			return err
 		}
 	}
