@@ -19,9 +19,9 @@ import (
 // maskedFrame returns a frame of a client's, with its length in the shortest form.
 func maskedFrame(first byte, payload string) string {
 	frame := appendFrame(nil, 0, []byte(payload))
-	header, key := slices.Clone(frame[:len(frame)-len(payload)]), []byte{1, 2, 4, 8}
+	header, key := frame[:len(frame)-len(payload)], []byte{1, 2, 4, 8}
 	header[0], header[1] = first, header[1]|maskBit
-	frame = append(header, key...)
+	frame = slices.Concat(header, key)
 	for i := range len(payload) {
 		frame = append(frame, payload[i]^key[i%len(key)])
 	}
