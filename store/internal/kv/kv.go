@@ -146,7 +146,7 @@ func (db *DB) Close() error {
 	return db.pebble.Close()
 }
 
-// Set writes a key. It may keep value, which must not be empty, and must not be changed afterwards if it has over a KiB.
+// Set writes a key. The value must not be empty. If it has over a KiB it is not copied, and so must not be changed afterwards.
 func (db *DB) Set(key, value []byte) { db.bytes += db.set(key, value) }
 
 // SetTransient is Set, or Delete if value is nil, but does not count in Unflushed. The caller must bound these writes,

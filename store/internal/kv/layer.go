@@ -144,7 +144,11 @@ func (l *layer) set(key, value []byte) (grown int) {
 	size := headerBytes + len(key) + len(value)
 	if found {
 		last := &l.leaves[p.leaf].writes[p.index]
-		replaced := headerBytes + len(key) + len(l.valueAt(last.offset()))
+		old := l.valueAt(last.offset())
+		if bytes.Equal(old, value) {
+			return 0
+		}
+		replaced := headerBytes + len(key) + len(old)
 		*last = l.leaves[p.leaf].sortable(key, l.appendWrite(last.offset(), key, value))
 		l.deadBytes += replaced
 		grown = size - replaced

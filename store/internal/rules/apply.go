@@ -65,6 +65,7 @@ type Machine struct {
 	// groups are those that the commit has loaded, in that order.
 	groups          []*group
 	groupsByPattern map[string]*group
+	producer        loadedProducer
 	// releasedHolds and deletedSubscriptions count work that is limited for each commit.
 	releasedHolds, deletedSubscriptions int
 
@@ -131,6 +132,7 @@ func (m *Machine) Apply(index ident.Index, commit entry.Commit) (_ state.Applied
 		}
 	}
 	m.saveGroups()
+	m.saveProducer()
 	m.topics.EndCommit()
 	if m.originsChanged {
 		m.evictOldOrigins()

@@ -50,7 +50,7 @@ func (m *Machine) admitPublish(e entry.Entry, p *entry.Publish, seq ident.Seq) b
 			return false
 		}
 		producer.Written = state.LastWrite{Number: n.Number, Instance: producer.Instance}
-		schema.PutProducer(m.tables, n.Producer, producer)
+		producer.changed = true
 	}
 	return true
 }

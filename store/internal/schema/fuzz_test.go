@@ -23,7 +23,7 @@ func (c *oneKeyDB) SetTransient(key, value []byte) { c.Set(key, value) }
 
 func (c *oneKeyDB) Set(key, value []byte) {
 	if c.key == nil {
-		c.key, c.value = key, value
+		c.key, c.value = slices.Clone(key), slices.Clone(value)
 	}
 }
 
