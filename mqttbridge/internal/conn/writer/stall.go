@@ -24,7 +24,7 @@ func (w *Writer) startStallTimer(restart bool) {
 	switch {
 	case w.finished || s.timerRuns && !restart:
 	case s.timer == nil:
-		s.timerRuns, s.timer = true, time.AfterFunc(timeout, w.work.onStallTimer)
+		s.timerRuns, s.timer = true, time.AfterFunc(timeout, w.onStallTimer)
 	default:
 		s.timerRuns = true
 		s.timer.Reset(timeout)
