@@ -37,7 +37,7 @@ func (o *Output) Publish(p *packets.Publish) {
 	o.properties = b
 	// MQTT's Variable Byte Integer is the same as Go's unsigned varint.
 	idAndSize := binary.AppendUvarint(binary.BigEndian.AppendUint16(make([]byte, 0, 6), p.PacketID), uint64(len(b)))
-	first := byte(packets.PUBLISH<<4 | 1<<1)
+	first := packets.PUBLISH<<4 | 1<<1
 	if p.Retain {
 		first |= 1
 	}
