@@ -53,7 +53,8 @@ func (r rule) appendFilled(b []byte, c *Client) (_ []byte, applies bool) {
 	for rest := r.filter; ; {
 		before, after, found := strings.Cut(rest, "%")
 		b = append(b, before...)
-		name, maySpanLevels := "", r.access&(deny|denyReplay) != 0
+		var name string
+		maySpanLevels := r.access&(deny|denyReplay) != 0
 		switch {
 		case !found:
 			return b, true
