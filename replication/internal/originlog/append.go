@@ -95,7 +95,7 @@ func (l *Log) add(ctx context.Context, writer *fair.Account, e entry.Entry, ackn
 		}
 	}
 	if acknowledge != nil {
-		acks.add(waiter{seq: l.last, acknowledge: acknowledge, cancelled: ctx.Done()}, l.queue[len(l.queue)-1].First)
+		acks.add(waiter{seq: l.last, acknowledge: acknowledge, ctx: ctx}, l.queue[len(l.queue)-1].First)
 	}
 	if wasEmpty || l.batchIsFull(int64(l.queueBytes)) { // No other entry changes what the consumer may take.
 		consumer.Raise()

@@ -2,6 +2,7 @@ package originlog
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -21,8 +22,8 @@ const (
 type waiter struct {
 	seq         ident.Seq
 	acknowledge func()
-	// cancelled closes when the append's context ends, and cancelledAt is when prune first saw that.
-	cancelled   <-chan struct{}
+	// ctx is the append's context, and cancelledAt is when prune first saw that it had ended.
+	ctx         context.Context
 	cancelledAt *time.Time
 	// appendedAt is set only for the first waiter of each batch, whose latency is measured.
 	appendedAt *time.Time
@@ -54,10 +55,8 @@ func (ws *waiters) add(w waiter, batchFirst ident.Seq) {
 func (ws *waiters) prune() {
 	now := time.Now()
 	for i := range ws.list {
-		select {
-		case <-ws.list[i].cancelled:
+		if ws.list[i].ctx.Err() != nil {
 			ws.list[i].cancelledAt = cmp.Or(ws.list[i].cancelledAt, &now)
-		default:
 		}
 	}
 	ws.list = slices.DeleteFunc(ws.list, func(w waiter) bool {
