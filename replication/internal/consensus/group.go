@@ -74,6 +74,8 @@ type Group struct {
 	leadership atomic.Pointer[leadership]
 
 	proposals chan *proposal
+	// isQuiet means that this node's last commit began with no earlier one under way.
+	isQuiet atomic.Bool
 	// appending is a lock. It is held to give Raft a commit, and by a hand-over to keep commits waiting.
 	appending     chan struct{}
 	stallWarnings rate.Sometimes
@@ -108,7 +110,7 @@ func Start(config Config) (*Group, error) {
 		err = config.Log.StoreLog(configurationEntry(1, 1, config.Founders))
 	}
 	if err == nil {
-		g.raft, err = raft.NewRaft(c, g.fsm, raftlog.ForRaft{Log: config.Log}, config.Log, snapshots, g.transport)
+		g.raft, err = raft.NewRaft(c, g.fsm, logStore{raftlog.ForRaft{Log: config.Log}, g}, config.Log, snapshots, g.transport)
 	}
 	if err != nil {
 		g.cancel()

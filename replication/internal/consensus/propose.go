@@ -13,10 +13,15 @@ import (
 	"github.com/braidmq/braidmq/internal/platform/limits"
 	"github.com/braidmq/braidmq/internal/platform/wake"
 	"github.com/braidmq/braidmq/replication/internal/forward"
+	"github.com/braidmq/braidmq/replication/internal/raftlog"
 )
 
-// gatherTime is the longest that the leader waits for one commit before it proposes the next.
-const gatherTime = 5 * time.Millisecond
+const (
+	// gatherTime is the longest that the leader waits for one commit before it proposes the next.
+	gatherTime = 5 * time.Millisecond
+	// gatherBytes is enough to be worth a commit, which is then synced while the last is applied.
+	gatherBytes = 64 * limits.KiB
+)
 
 // proposal is one command on its way into the log. Its index and err are set when done is closed.
 type proposal struct {
@@ -31,6 +36,33 @@ type round struct {
 	proposals []*proposal
 	began     time.Time
 	future    raft.ApplyFuture
+}
+
+func (r round) isUnderWay() bool {
+	if r.proposals == nil {
+		return false
+	}
+	select {
+	case <-r.proposals[0].done:
+		return false
+	default:
+		return true
+	}
+}
+
+// logStore is the log as Raft gets it.
+type logStore struct {
+	raftlog.ForRaft
+	group *Group
+}
+
+// StoreLogs has the followers write a leader's entry at the same time as the leader. That saves the time of one sync,
+// but costs a request to each follower, so a busy cluster does without it.
+func (s logStore) StoreLogs(logs []*raft.Log) error {
+	if s.group.isQuiet.Load() {
+		s.group.transport.SendEarly(logs[0])
+	}
+	return s.ForRaft.StoreLogs(logs)
 }
 
 // CommitAsLeader commits a command of the leader's own, and waits until this node has applied it. It fails
@@ -79,6 +111,7 @@ func (g *Group) propose() {
 		case first = <-g.proposals:
 		}
 		awaitClock()
+		g.isQuiet.Store(!last.isUnderWay())
 		proposals := gather(first, g.proposals, last)
 		parts := append(make([][]byte, 0, 8), stamper.beginCommit(nil))
 		for _, p := range proposals {
@@ -100,15 +133,15 @@ func (g *Group) propose() {
 
 // gather collects proposals until this node has applied the last round, because each commit costs every
 // node a sync. Waiting only until that round is committed is safe, but was measured to be slower.
-// It stops early at limits.BatchBytes, and after gatherTime, so that commits overlap on a slow link.
+// It stops waiting at gatherBytes, and after gatherTime, so that commits overlap on a slow link.
 func gather(first *proposal, more <-chan *proposal, last round) []*proposal {
 	proposals, size := []*proposal{first}, first.encoded.Size()
 	var applied <-chan struct{}
 	var overdue <-chan time.Time
-	if left := gatherTime - time.Since(last.began); left > 0 {
+	if left := gatherTime - time.Since(last.began); left > 0 && last.isUnderWay() {
 		applied, overdue = last.proposals[0].done, time.After(left)
 	}
-	for size < limits.BatchBytes && (applied != nil || len(more) > 0) {
+	for size < limits.BatchBytes && (applied != nil && size < gatherBytes || len(more) > 0) {
 		select {
 		case p := <-more:
 			proposals, size = append(proposals, p), size+p.encoded.Size()

@@ -20,6 +20,7 @@ func TestEntryGathersOnlyWhileTheLastIsUncommittedAndYoung(t *testing.T) {
 		"the last is committed soon": {commitsIn: 2 * soon, want: 3, waits: 2 * soon},
 		"the link is slow":           {age: soon, commitsIn: time.Second, want: 3, waits: gatherTime - soon},
 		"the last left long ago":     {age: time.Minute, commitsIn: time.Second, want: 2},
+		"it is worth a commit":       {commitsIn: time.Second, size: gatherBytes, want: 2},
 		"it is full":                 {commitsIn: time.Second, size: limits.BatchBytes, want: 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -36,6 +36,9 @@ type pipeline struct {
 	running   sync.WaitGroup
 	// owesNotice means that the follower may have entries that it does not know to be committed.
 	owesNotice atomic.Bool
+	// unsynced has an entry that the leader is still writing, and early is the unanswered request with such an entry.
+	unsynced chan *raft.Log
+	early    atomic.Pointer[raft.AppendEntriesRequest]
 
 	mu sync.Mutex
 	// tail is an empty request that follows all sent so far. Its commit index is what the follower has been told.
@@ -53,11 +56,14 @@ func (t *Transport) AppendEntriesPipeline(id raft.ServerID, to raft.ServerAddres
 }
 
 func (t *Transport) newPipeline(inner raft.AppendPipeline, to member.ID) *pipeline {
-	p := &pipeline{AppendPipeline: inner, transport: t, to: to, answers: make(chan raft.AppendFuture), committed: wake.NewSignal(), closed: make(chan struct{})}
+	p := &pipeline{
+		AppendPipeline: inner, transport: t, to: to,
+		answers: make(chan raft.AppendFuture), committed: wake.NewSignal(), closed: make(chan struct{}), unsynced: make(chan *raft.Log, 1),
+	}
 	t.mu.Lock()
 	t.pipelines[p] = struct{}{}
 	t.mu.Unlock()
-	p.running.Go(p.sendNotices)
+	p.running.Go(p.sendOwn)
 	p.running.Go(p.relayAnswers)
 	return p
 }
@@ -128,27 +134,34 @@ func (t *Transport) Announce(term, index uint64) {
 	}
 }
 
-// sendNotices sends the follower each announced commit, as far as the entries that it has been sent.
-func (p *pipeline) sendNotices() {
+// sendOwn sends the requests that Raft does not make.
+func (p *pipeline) sendOwn() {
 	for {
 		select {
 		case <-p.closed:
 			return
+		case log := <-p.unsynced:
+			p.sendEarly(log)
 		case <-p.committed:
+			p.sendNotice()
 		}
-		p.transport.mu.Lock()
-		term, index := p.transport.commitTerm, p.transport.commitIndex
-		p.transport.mu.Unlock()
+	}
+}
 
-		p.mu.Lock()
-		// Only an entry of this pipeline's term proves that this leader's log is the committed one.
-		if index = min(index, p.tail.PrevLogEntry); term == p.tail.Term && index > p.tail.LeaderCommitIndex {
-			p.tail.LeaderCommitIndex = index
-			notice := p.tail
-			// A broken pipeline also fails Raft's next request, which is where the error is handled.
-			_, _ = p.AppendPipeline.AppendEntries(&notice, new(raft.AppendEntriesResponse))
-		}
-		p.mu.Unlock()
+// sendNotice sends the follower the announced commit, as far as the entries that it has been sent.
+func (p *pipeline) sendNotice() {
+	p.transport.mu.Lock()
+	term, index := p.transport.commitTerm, p.transport.commitIndex
+	p.transport.mu.Unlock()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Only an entry of this pipeline's term proves that this leader's log is the committed one.
+	if index = min(index, p.tail.PrevLogEntry); term == p.tail.Term && index > p.tail.LeaderCommitIndex {
+		p.tail.LeaderCommitIndex = index
+		notice := p.tail
+		// A broken pipeline also fails Raft's next request, which is where the error is handled.
+		_, _ = p.AppendPipeline.AppendEntries(&notice, new(raft.AppendEntriesResponse))
 	}
 }
 
@@ -166,6 +179,9 @@ func (p *pipeline) relayAnswers() {
 			return
 		}
 		succeeded = answer.Response().Success
+		if wasEarly := p.early.CompareAndSwap(answer.Request(), nil); wasEarly && succeeded {
+			continue // Raft would go on from an entry that it may not have stored.
+		}
 		select {
 		case p.answers <- answer:
 		case <-p.closed:
