@@ -3,6 +3,7 @@
 //
 //   - Followers hear of a commit at once, and with up to three voters a follower commits an entry as
 //     it stores it (pipeline.go).
+//   - In a quiet cluster, followers write an entry while the leader does (early.go).
 //   - An election begins as soon as the leader's process is gone, and takes one round (elector.go, election.go).
 //   - A follower that returns does not wait out a back-off (transport.go).
 //
