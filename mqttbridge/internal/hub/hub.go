@@ -85,44 +85,43 @@ func (h *Hub) Dispatch(applied state.Applied) {
 func (h *Hub) dispatch(applied state.Applied) {
 	h.changes.Add(1)
 	var runEnd ident.Position
+	mayShare := mayBeShared(applied.Events)
 	for i, event := range applied.Events {
 		switch e := event.(type) {
 		case *state.Message:
 			if e.Position > runEnd {
 				runEnd = lastBeforeSessionEvent(applied.Events[i:])
 			}
-			h.dispatchMessage(e, runEnd)
+			h.dispatchMessage(e, runEnd, mayShare)
 		case state.SessionEvent:
 			h.dispatchEvent(e)
 		}
 	}
 	h.head.Store(uint64(applied.Head.Position))
 	for _, in := range h.toWake {
-		in.toWake, in.commitBytes = false, 0
+		in.toWake, in.sharesCommit, in.commitBytes = false, false, 0
 		in.wake.Raise()
 	}
 	clear(h.toWake)
 	h.toWake = h.toWake[:0]
 }
 
-// detachedBytes is how much of one commit an inbox is given as copies. A message that is not a copy keeps its whole commit
-// in memory while it waits, which is in proportion only if the inbox has a good part of that commit.
-const detachedBytes = limits.BatchBytes / 16
-
 // dispatchMessage queues m once for each inbox with a matching filter, and for the holder of its lane in each group.
-func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position) {
+func (h *Hub) dispatchMessage(m *state.Message, runEnd ident.Position, mayShare bool) {
 	// The first subscriber that needs a copy makes it for all that follow.
-	shared, size := m, m.Size()
+	given, size := m, m.Size()
 	give := func(q *queue, isBroadcast bool) {
 		in := q.inbox
-		if shared == m && (in.commitBytes < detachedBytes || size > limits.PageBytes) {
-			shared = m.Detach()
+		if given == m && !in.sharesCommit {
+			given = m.Detach()
 			if h.island == nil {
-				shared = h.OmitPayload(shared)
+				given = h.OmitPayload(given)
 			}
 		}
-		in.commitBytes = int32(min(int(in.commitBytes)+size, detachedBytes))
-		q.add(shared, size, isBroadcast)
+		q.add(given, size, isBroadcast)
+		if mayShare {
+			in.countCopy(size)
+		}
 		h.wakeLater(in)
 	}
 	h.filters.Match(m.Topic, func(s *subscribers) {

@@ -141,3 +141,35 @@ func TestSubscribersOfOneFilterLeaveInAnyOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowSubscriberKeepsFewCommitsInMemory(t *testing.T) {
+	l := newSubscriber(hub.New(10), 1, "")
+	// keptCommits dispatches commits that begin with a message of another topic, and then empties the inbox.
+	keptCommits := func(commits, otherPayload int) (kept int) {
+		isLast := map[state.Event]bool{}
+		for range commits {
+			other := &state.Message{Position: l.head + 1, Publish: entry.Publish{Topic: "other", Payload: make([]byte, otherPayload)}}
+			events := append([]state.Event{other}, messages("t", l.head+2, l.head+100)...)
+			l.head, isLast[events[len(events)-1]] = l.head+100, true
+			l.hub.Dispatch(state.Applied{Head: state.Head{Position: l.head}, Events: events})
+		}
+		_, lives := l.inbox.Take(nil, func(string) bool { return true })
+		if len(lives[0].Messages) != 99*commits {
+			t.Fatalf("the inbox has %d messages of %d commits", len(lives[0].Messages), commits)
+		}
+		for _, m := range lives[0].Messages {
+			if isLast[m] {
+				kept++
+			}
+		}
+		return kept
+	}
+	for range 2 { // An inbox that was emptied shares again.
+		if kept := keptCommits(30, 0); kept != limits.LiveBytes/limits.BatchBytes {
+			t.Errorf("the inbox keeps %d commits in memory", kept)
+		}
+	}
+	if keptCommits(1, limits.MiB) != 0 {
+		t.Error("the inbox keeps another topic's large payload in memory")
+	}
+}

@@ -37,17 +37,19 @@ type Inbox struct {
 	// givenThrough is the last position that the own queue was given, or that was skipped for it as part of a flood.
 	// It keeps a message that several filters match from being queued twice.
 	givenThrough ident.Position
-	// commitBytes is what the present commit has given the inbox, up to detachedBytes.
-	commitBytes                      int32
-	toWake, connected, willPublished bool
+	// commitBytes is what the present commit has given the inbox, up to copiedBytes. With sharesCommit the rest is not copied.
+	commitBytes                                    uint16
+	sharesCommit, toWake, connected, willPublished bool
 
 	// The queues hold nothing while stalled is set.
 	stalled bool
-	mu      sync.Mutex
-	head    *atomic.Uint64
-	events  []state.SessionEvent
-	own     queue
-	groups  map[string]*queue
+	// sharedCommits counts the commits whose memory the inbox has shared since it was last empty.
+	sharedCommits uint8
+	mu            sync.Mutex
+	head          *atomic.Uint64
+	events        []state.SessionEvent
+	own           queue
+	groups        map[string]*queue
 	// bytes is what all the queues hold.
 	bytes int
 	// limit is set, under both locks, once the inbox gets nothing more. It is then the last position that the inbox covers.
@@ -203,6 +205,9 @@ func (q *queue) take(head ident.Position) state.LivePage {
 // restart empties the queue, which is then complete above after.
 func (q *queue) restart(after ident.Position) {
 	q.inbox.bytes -= int(q.bytes)
+	if q.inbox.bytes == 0 {
+		q.inbox.sharedCommits = 0
+	}
 	if !q.inbox.ended() {
 		q.inbox.hub.freedBytes.Add(int(q.bytes))
 	}
