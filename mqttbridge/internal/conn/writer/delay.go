@@ -52,16 +52,24 @@ func (s *Shared) delayQueue(delay time.Duration) *delayQueue {
 	return q.(*delayQueue)
 }
 
-// runDue leaves the writers that are locked until last, since one may be reading the store.
+// runDue gives each writer that is locked a goroutine of its own, since it may be reading the store or waiting for a hook.
 func (q *delayQueue) runDue() {
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
 	calls := q.takeDue()
-	for _, mayWait := range [...]bool{false, true} {
-		for i, call := range calls {
-			if call.writer != nil && call.run(mayWait) {
-				calls[i] = delayedCall{}
-			}
+	for _, call := range calls {
+		switch w, do := call.writer.Load(), call.do; {
+		case w == nil:
+		case w.mu.TryLock():
+			w.runAndUnlock(do)
+		default:
+			waiting.Go(func() {
+				w.mu.Lock()
+				w.runAndUnlock(do)
+			})
 		}
 	}
+	clear(calls) // They are in the same array as the calls that are still to come.
 }
 
 func (q *delayQueue) takeDue() (due []delayedCall) {
@@ -79,21 +87,10 @@ func (q *delayQueue) takeDue() (due []delayedCall) {
 	return due
 }
 
-// run reports false if the writer is locked and it may not wait.
-func (c delayedCall) run(mayWait bool) bool {
-	w := c.writer.Load()
-	switch {
-	case w == nil:
-		return true
-	case mayWait:
-		w.mu.Lock()
-	case !w.mu.TryLock():
-		return false
-	}
+func (w *Writer) runAndUnlock(do func(*Writer)) {
 	w.expand()
 	defer w.unlock()
 	if !w.finished {
-		c.do(w)
+		do(w)
 	}
-	return true
 }

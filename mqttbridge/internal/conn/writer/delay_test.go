@@ -47,16 +47,29 @@ func TestDelayedCallsAreNeverEarlyAndRunTogether(t *testing.T) {
 
 func TestLockedWriterDelaysOnlyItsOwnCall(t *testing.T) {
 	var shared Shared
-	locked, finished, free, ran := bareWriter(&shared), bareWriter(&shared), bareWriter(&shared), make(chan *Writer, 3)
-	locked.lock()
-	for _, w := range []*Writer{locked, finished, free} {
-		w.finished = w == finished
-		w.after(time.Millisecond, func(w *Writer) { ran <- w })
+	stuck, busy, finished, free := bareWriter(&shared), bareWriter(&shared), bareWriter(&shared), bareWriter(&shared)
+	finished.finished = true
+	stuck.lock()
+	busy.lock()
+	q, ran := shared.delayQueue(time.Hour), make(chan *Writer, 4)
+	for i, w := range []*Writer{stuck, busy, finished, free} {
+		w.after(q.delay, func(w *Writer) { ran <- w })
+		q.calls[i].due = 0
 	}
+	var running sync.WaitGroup
+	running.Go(q.runDue)
 	if <-ran != free {
 		t.Fatal("the call of a locked or finished writer has run")
 	}
-	if locked.unlock(); <-ran != locked {
-		t.Fatal("the call of a finished writer has run")
+	for _, w := range []*Writer{busy, stuck} {
+		w.unlock()
+		select {
+		case <-ran:
+		case <-time.After(5 * time.Second):
+			t.Fatal("a writer's call waits for the lock of another")
+		}
+	}
+	if running.Wait(); len(ran) > 0 {
+		t.Error("the call of a finished writer has run")
 	}
 }
