@@ -16,9 +16,10 @@ type Index[V any] struct {
 
 // branch is a node of the trie. There is one only where a filter ends or two filters part, so it may stand for several levels.
 type branch[V any] struct {
-	// filter is one of those that have passed through the branch, and is the branch's own if it is occupied. The
-	// branch's levels run from its parent's next up to the slash before its own. A root whose next is zero has no levels.
-	filter   string
+	// filter is the branch's own if it is occupied, and otherwise one of those below it.
+	filter string
+	// next is the offset in filter at which the children's levels start. The branch's own levels start at its parent's
+	// next. A root whose next is zero has no levels.
 	next     int32
 	occupied bool
 	value    V
@@ -162,22 +163,25 @@ func (x *Index[V]) Delete(filter string) bool {
 	return exists
 }
 
-// without removes a filter that is at or below b, and returns what takes b's place.
+// without removes a filter that is at or below b, and returns what takes b's place. It leaves no part of the filter's text
+// in a branch or a key, where that would keep all of it in memory.
 func (b *branch[V]) without(filter string) *branch[V] {
 	if b.endsAt(filter) {
 		b.value, b.occupied = *new(V), false
 	} else {
-		child := b.childFor(filter)
-		if rest := child.without(filter); rest != child {
-			b.setChildFor(filter, rest)
+		rest := b.childFor(filter).without(filter)
+		b.setChildFor(filter, nil)
+		if rest != nil {
+			b.setChildFor(rest.filter, rest)
 		}
 	}
-	if b.occupied || b.children.Len() > 1 {
+	if b.occupied || b.children.Len() > 1 && b.filter != filter {
 		return b
 	}
 	var only *branch[V]
 	for child := range b.eachChild {
 		if only != nil {
+			b.filter = child.filter
 			return b
 		}
 		only = child

@@ -3,9 +3,12 @@ package topic_test
 import (
 	"math/rand/v2"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
+	"weak"
 
 	"github.com/braidmq/braidmq/internal/model/topic"
 )
@@ -112,6 +115,27 @@ func TestSparseIndexAgreesWithMatch(t *testing.T) {
 			want := slices.DeleteFunc(slices.Clone(present), func(filter string) bool { return !topic.Match(filter, name) })
 			if got := matches(&index, name); !slices.Equal(got, want) {
 				t.Fatalf("%q matches %q among %q, want %q", name, got, present, want)
+			}
+		}
+	}
+}
+
+// A session's filters are bounded in bytes, which means nothing if short ones can keep long deleted ones in memory.
+func TestIndexKeepsNoTextOfADeletedFilter(t *testing.T) {
+	for _, others := range [][]string{{"a/+/x"}, {"a/+/x", "a/+/y"}, {"b/+", "a/+/x", "a/+/y", "a/+"}, {"a/+/x", "b/+"}} {
+		for place := range len(others) + 1 {
+			var index topic.Index[string]
+			long := "a/+/" + strings.Repeat("z", 1000)
+			text := weak.Make(unsafe.StringData(long))
+			for _, filter := range slices.Insert(slices.Clone(others), place, long) {
+				index.Set(filter, "")
+			}
+			index.Delete(long)
+			if runtime.GC(); text.Value() != nil {
+				t.Errorf("the filter that was added at %d among %q is still in memory", place, others)
+			}
+			if got := index.Filters(); len(got) != len(others) {
+				t.Errorf("%q is left of %q", got, others)
 			}
 		}
 	}
