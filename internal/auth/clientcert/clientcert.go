@@ -51,16 +51,22 @@ func NewAuthority(roots []*x509.Certificate, lists []*List) (Authority, error) {
 // Chain is the certificates that a client has presented, its own first. It is not safe for concurrent use.
 type Chain struct {
 	Certificates []*x509.Certificate
-	// paths lead from the client's certificate to one of roots. They spare a reload with the same roots the signatures.
+	// paths lead from the client's certificate to one of roots. They are kept so that a reload need not verify the signatures again.
 	paths [][]*x509.Certificate
 	roots *x509.CertPool
+}
+
+// hasPaths reports whether the chain's paths were found for these roots, and none of them has expired since.
+func (c *Chain) hasPaths(roots *x509.CertPool, now time.Time) bool {
+	hasExpired := func(path []*x509.Certificate) bool { return !now.Before(pathExpiry(path)) }
+	return len(c.paths) > 0 && roots.Equal(c.roots) && !slices.ContainsFunc(c.paths, hasExpired)
 }
 
 // Verify checks a client's certificate chain, and returns when it expires. The TLS handshake must have proved that the
 // client holds the first certificate's key. If the only problem is a revocation list that is out of date, Verify
 // returns the expiry together with an ErrOutOfDate.
 func (a Authority) Verify(chain *Chain, now time.Time) (expires time.Time, _ error) {
-	if !a.Roots.Equal(chain.roots) || !now.Before(Expiry(chain.paths)) {
+	if !chain.hasPaths(a.Roots, now) {
 		options := x509.VerifyOptions{
 			Roots: a.Roots, Intermediates: poolOf(chain.Certificates[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		}
@@ -104,12 +110,15 @@ func (a Authority) withTrustedIssuers(path []*x509.Certificate) []*x509.Certific
 // Expiry returns when the last of a certificate's verified paths expires. It returns zero if there are no paths.
 func Expiry(paths [][]*x509.Certificate) (expires time.Time) {
 	for _, path := range paths {
-		first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-		if first.NotAfter.After(expires) {
-			expires = first.NotAfter
+		if at := pathExpiry(path); at.After(expires) {
+			expires = at
 		}
 	}
 	return expires
+}
+
+func pathExpiry(path []*x509.Certificate) time.Time {
+	return slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 }
 
 // User returns the user that a certificate names: its common name, or else its first DNS name.

@@ -189,3 +189,19 @@ func TestVerifiedChainIsJudgedAnewByLaterRootsListsAndTimes(t *testing.T) {
 		}
 	}
 }
+
+func TestPathThatHasExpiredSinceTheLoginNoLongerCounts(t *testing.T) {
+	root := holder{}.issue("root", asIssuer)
+	renewed := root.issue("plant", asIssuer)
+	template := *renewed.Certificate
+	template.SerialNumber, template.NotAfter = nil, now.Add(time.Minute)
+	der := must(x509.CreateCertificate(rand.Reader, &template, root.Certificate, renewed.key.Public(), root.key))
+	retired := holder{must(x509.ParseCertificate(der)), renewed.key}
+
+	chain := certificates([]holder{renewed.issue("ann"), retired, renewed})
+	plantsList := renewed.revoke(renewed.issue("bob"))
+	must(trust(root.pem(), plantsList+root.revoke(root.issue("bob"))).Verify(chain, now))
+	if _, err := trust(root.pem(), plantsList+root.revoke(retired)).Verify(chain, now.Add(2*time.Minute)); err != nil {
+		t.Errorf("a reload refuses a client that could log in: %v", err)
+	}
+}
