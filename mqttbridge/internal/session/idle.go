@@ -36,7 +36,8 @@ func (s *Session) isIdle() bool {
 		s.island == nil && s.served.IsZero() && s.progressApplied >= s.rejoinProgress
 }
 
-// expand undoes Shrink. Each exported method that uses work begins with it, unless it only completes a step.
+// expand undoes Shrink. Each exported method that uses work begins with it, unless the session cannot be idle at that
+// call: it completes a step, follows Handle, or is for an island or a client that commits.
 func (s *Session) expand() {
 	if s.work == nil {
 		s.takeSpareWork()
