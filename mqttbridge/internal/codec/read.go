@@ -61,7 +61,13 @@ func (r *Reader) releasePacket() {
 }
 
 // Fill reads once from a connection that does not wait for its client. No bytes may be buffered.
-func (r *Reader) Fill() error { return r.in.fill(largeBufferBytes) }
+func (r *Reader) Fill() error {
+	err := r.in.fill(largeBufferBytes)
+	if err == nil && r.Buffered() <= smallBufferBytes {
+		r.in.moveToSmall()
+	}
+	return err
+}
 
 // Release gives back the Reader's memory until it is used again. Any bytes that are buffered are lost.
 func (r *Reader) Release() {

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// A read that may wait for the client gets a small buffer, in which a device's usual packet fits, unless more is
-	// known to follow. Any other gets a large one.
+	// A device's usual packet fits in the small buffer. A reader that may have to wait, for its client or for
+	// the origin log, holds the large one only if it has more bytes than that, or knows that more will follow.
 	smallBufferBytes = 512
 	largeBufferBytes = limits.SmallPacketBytes
 )
@@ -59,30 +59,40 @@ func (a *readAhead) takeByte() (byte, error) {
 	return b, nil
 }
 
+// fill reads once, into a buffer that has room for need bytes.
 func (a *readAhead) fill(need int) error {
 	var buffer []byte
 	if need > smallBufferBytes || a.filled {
-		if a.large == nil {
-			a.large = largeBuffers.Get().(*[largeBufferBytes]byte)
-		}
-		buffer = a.large[:]
+		buffer = a.moveToLarge()
 	} else {
-		if a.small == nil {
-			a.small = smallBuffers.Get().(*[smallBufferBytes]byte)
-		}
-		buffer = a.small[:]
+		buffer = a.moveToSmall()
 	}
-	kept := copy(buffer, a.unread)
-	a.unread = buffer[:kept]
-	if len(buffer) == smallBufferBytes {
-		a.releaseLarge()
-	}
+	kept := len(a.unread)
 	n, err := a.from.Read(buffer[kept:])
 	a.unread, a.filled = buffer[:kept+n], kept+n == len(buffer)
 	if n > 0 {
 		return nil // If there was an error too, the next read returns it again.
 	}
 	return err
+}
+
+// moveToLarge moves the unread bytes to the start of the large buffer, and returns all of that.
+func (a *readAhead) moveToLarge() []byte {
+	if a.large == nil {
+		a.large = largeBuffers.Get().(*[largeBufferBytes]byte)
+	}
+	a.unread = a.large[:copy(a.large[:], a.unread)]
+	return a.large[:]
+}
+
+// moveToSmall does the same with the small buffer, in which the bytes must fit, and gives back the large one.
+func (a *readAhead) moveToSmall() []byte {
+	if a.small == nil {
+		a.small = smallBuffers.Get().(*[smallBufferBytes]byte)
+	}
+	a.unread = a.small[:copy(a.small[:], a.unread)]
+	a.releaseLarge()
+	return a.small[:]
 }
 
 // release gives back both buffers, with any unread bytes.

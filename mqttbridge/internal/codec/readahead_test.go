@@ -58,3 +58,17 @@ func TestIdleClientIsAwaitedWithoutALargeBuffer(t *testing.T) {
 		t.Errorf("the next read kept the buffer (%v)", err)
 	}
 }
+
+// A whole fleet's readers may wait for the origin log at once, each with the packet that it has read.
+func TestSmallPacketIsHeldWithoutALargeBuffer(t *testing.T) {
+	for _, size := range []int{1, smallBufferBytes, smallBufferBytes + 1, largeBufferBytes} {
+		want := bytes.Repeat([]byte{'x'}, size)
+		r := NewReader(bytes.NewReader(want), largeBufferBytes)
+		if err := r.Fill(); err != nil || !bytes.Equal(r.in.unread, want) {
+			t.Fatalf("one read gave %d of %d bytes (%v)", r.Buffered(), size, err)
+		}
+		if holdsLarge := r.in.large != nil; holdsLarge != (size > smallBufferBytes) {
+			t.Errorf("%d bytes hold a large buffer: %t", size, holdsLarge)
+		}
+	}
+}
