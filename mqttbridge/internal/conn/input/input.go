@@ -71,23 +71,26 @@ func (in *Input) Next() (*codec.Packet, error) {
 	return in.Decoder.Read()
 }
 
-// TrySleep reports false if Next must be called, because a packet has begun to arrive, a read has failed, or the socket
-// cannot report input. Otherwise the Input holds no buffer, and must not be used until resume is raised.
-func (in *Input) TrySleep(resume poll.Waiter) bool {
-	if in.polled == nil || in.Decoder.Buffered() > 0 {
-		return false
+// NextOrSleep is Next, except that it returns neither a packet nor an error where Next would wait for a packet to begin.
+// The Input then holds no buffer, and must not be used until resume is raised. If resume is nil, or the socket cannot
+// report input, it waits as Next does.
+func (in *Input) NextOrSleep(resume poll.Waiter) (*codec.Packet, error) {
+	if resume == nil || in.polled == nil || in.Decoder.Buffered() > 0 {
+		return in.Next()
 	}
 	in.ReleasePacket()
 	for {
 		in.polled.SetReadsWait(false)
 		err := in.Decoder.Fill()
 		in.polled.SetReadsWait(true)
-		if err == nil || !errors.Is(err, poll.ErrWouldBlock) {
-			return false
+		if err == nil {
+			return in.Next()
+		} else if !errors.Is(err, poll.ErrWouldBlock) {
+			return nil, err
 		}
 		in.Decoder.Release()
 		if in.polled.NotifyReadable(resume) {
-			return true
+			return nil, nil
 		}
 	}
 }

@@ -99,39 +99,45 @@ func (r *Reader) Start(writer Writer, connected state.Connected, lost uint64) {
 // If resume is not nil, Run may instead return nil when it has handled all input. resume is then raised
 // once there is more, perhaps even before Run has returned, and must have Run called again.
 func (r *Reader) Run(resume poll.Waiter) error {
+	cause := r.handleInput(resume)
+	if cause != nil {
+		r.subscriptions.stopMetering(&r.conn.Node.Meters)
+		r.input.ReleasePacket()
+		r.input.Decoder.Release()
+	}
+	return cause
+}
+
+// handleInput returns nil once the input sleeps. Another goroutine may be using the Reader by then.
+func (r *Reader) handleInput(resume poll.Waiter) error {
 	var count env.TrafficCount
-	for resume == nil || !r.input.TrySleep(resume) {
-		if err := r.handleNext(&count); err != nil {
-			count.MoveTo(&r.conn.Node.Meters.In)
-			r.subscriptions.stopMetering(&r.conn.Node.Meters)
-			r.input.ReleasePacket()
-			r.input.Decoder.Release()
+	meters := &r.conn.Node.Meters.In
+	for {
+		offset := r.input.Received - uint64(r.input.Decoder.Buffered())
+		pk, err := r.input.NextOrSleep(resume)
+		if err != nil {
+			count.MoveTo(meters)
+			return env.ReadFailure(err)
+		} else if pk == nil {
+			return nil // Nothing was buffered, so count is empty.
+		}
+		count.Packets++
+		if pk.FixedHeader.Type == packets.Publish {
+			count.AddMessage(len(pk.Message.Payload))
+		}
+		if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
+			count.MoveTo(meters)
+		}
+		if r.lost > 0 && offset >= r.pipelinedBytes {
+			if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {
+				r.lost = 0
+			}
+		}
+		if err := r.handle(pk); err != nil {
+			count.MoveTo(meters)
 			return err
 		}
 	}
-	return nil
-}
-
-// handleNext reads and handles one packet. It leaves count empty if no input is buffered.
-func (r *Reader) handleNext(count *env.TrafficCount) error {
-	offset := r.input.Received - uint64(r.input.Decoder.Buffered())
-	pk, err := r.input.Next()
-	if err != nil {
-		return env.ReadFailure(err)
-	}
-	count.Packets++
-	if pk.FixedHeader.Type == packets.Publish {
-		count.AddMessage(len(pk.Message.Payload))
-	}
-	if count.Packets >= meterEvery || r.input.Decoder.Buffered() == 0 {
-		count.MoveTo(&r.conn.Node.Meters.In)
-	}
-	if r.lost > 0 && offset >= r.pipelinedBytes {
-		if err := r.conn.Append(&entry.LossReported{Lost: r.lost}, nil); err == nil {
-			r.lost = 0
-		}
-	}
-	return r.handle(pk)
 }
 
 // handle returns an error only if nothing more may be read. After any other failure it ends the
