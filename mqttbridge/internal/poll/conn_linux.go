@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// conn is a net.Conn and a Socket. The kernel reports each change of it once, so conn remembers whether it is ready.
-// wait_linux.go has that state's changes.
+// conn is a net.Conn and a Socket. The kernel reports only once that a socket has become ready, so conn remembers that.
+// The methods that do so are in wait_linux.go.
 type conn struct {
 	poller *poller
 	remote netip.AddrPort
@@ -96,10 +96,13 @@ func (c *conn) SetDeadline(t time.Time) error {
 
 func (c *conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.remote) }
 
-// LocalAddr asks the kernel, because few callers need it. A closed socket has an empty address.
+// LocalAddr asks the kernel, because few callers need it. A closed socket has its listener's address.
 func (c *conn) LocalAddr() net.Addr {
 	var local syscall.Sockaddr
 	_ = c.control(func(fd uintptr) { local, _ = syscall.Getsockname(int(fd)) })
+	if local == nil {
+		return c.poller.addr
+	}
 	return net.TCPAddrFromAddrPort(addrPort(local))
 }
 

@@ -30,8 +30,12 @@ func must(t *testing.T, err error) {
 func pair(t *testing.T) (server *conn, client *net.TCPConn) {
 	l, err := Listen(t.Context(), "tcp", "127.0.0.1:0", func(syscall.RawConn) {})
 	must(t, err)
+	return pairOn(t, l)
+}
+
+func pairOn(t *testing.T, l net.Listener) (server *conn, client *net.TCPConn) {
 	defer l.Close()
-	client, err = net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
+	client, err := net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
 	must(t, err)
 	accepted, err := l.Accept()
 	must(t, err)
@@ -200,9 +204,8 @@ func TestInputThatCameInTimeIsReadLate(t *testing.T) {
 	_, err := client.Write([]byte("ab"))
 	must(t, err)
 	awaitRaise(t, signal)
-	server.mu.Lock()
-	server.in.deadline = now() // It passes while the reader waits for a worker.
-	server.mu.Unlock()
+	// A takeover sets a short deadline, which can pass while the reader waits for a worker.
+	must(t, server.SetReadDeadline(time.Now()))
 	_, err = readSleeping(t, server, make([]byte, 1))
 	must(t, err)
 	if _, err := readSleeping(t, server, make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -223,14 +226,29 @@ func TestWriteGoesOnWhenTheClientReads(t *testing.T) {
 }
 
 func TestAcceptedSocketHasItsOptionsAndAddresses(t *testing.T) {
-	server, client := pair(t)
-	for _, o := range inheritedOptions {
-		if got, err := unix.GetsockoptInt(int(server.fd), o.level, o.name); err != nil || got != o.value {
-			t.Errorf("option %+v is %d (%v)", o, got, err)
-		}
-	}
-	if got, want := server.LocalAddr().String(), client.RemoteAddr().String(); got != want {
-		t.Errorf("the local address is %s, want %s", got, want)
+	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+		t.Run(address, func(t *testing.T) {
+			l, err := Listen(t.Context(), "tcp", address, func(syscall.RawConn) {})
+			if errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT) {
+				t.Skip(err)
+			}
+			must(t, err)
+			server, client := pairOn(t, l)
+			for _, o := range inheritedOptions {
+				if got, err := unix.GetsockoptInt(int(server.fd), o.level, o.name); err != nil || got != o.value {
+					t.Errorf("option %+v is %d (%v)", o, got, err)
+				}
+			}
+			for _, state := range []string{"open", "closed"} {
+				if got, want := server.LocalAddr().String(), client.RemoteAddr().String(); got != want {
+					t.Errorf("the %s socket's local address is %s, want %s", state, got, want)
+				}
+				if got, want := server.RemoteAddr().String(), client.LocalAddr().String(); got != want {
+					t.Errorf("the %s socket's remote address is %s, want %s", state, got, want)
+				}
+				_ = server.Close()
+			}
+		})
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // inheritedOptions are those that package net sets on each socket that it accepts, with a system call for each.
-// Linux copies them from the listening socket for nothing.
+// Linux copies them from the listening socket, which needs none.
 var inheritedOptions = [...]struct{ level, name, value int }{
 	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
 	{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
@@ -44,7 +44,7 @@ func Listen(ctx context.Context, network, address string, prepare func(syscall.R
 	if err != nil {
 		return nil, err
 	}
-	p, err := newPoller()
+	p, err := newPoller(bound.Addr())
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
@@ -53,7 +53,7 @@ func Listen(ctx context.Context, network, address string, prepare func(syscall.R
 	if err != nil {
 		return nil, err
 	}
-	return &listener{socket, bound.Addr()}, nil
+	return &listener{socket}, nil
 }
 
 // duplicate returns a file descriptor for the socket that the Go runtime does not know.
@@ -70,10 +70,9 @@ func duplicate(socket syscall.Conn) (fd int, _ error) {
 type listener struct {
 	// socket is readable when a client waits to be accepted.
 	socket *conn
-	addr   net.Addr
 }
 
-func (l *listener) Addr() net.Addr { return l.addr }
+func (l *listener) Addr() net.Addr { return l.socket.poller.addr }
 func (l *listener) Close() error   { return l.socket.Close() }
 
 func (l *listener) Accept() (net.Conn, error) {

@@ -2,6 +2,7 @@ package poll
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"sync"
@@ -17,7 +18,8 @@ const eventsAtOnce = 256
 // poller is the epoll set of one listener and of the sockets that it has accepted. Its goroutine passes each
 // event and timer on to its socket, and ends when the last of them is closed.
 type poller struct {
-	fd int
+	addr net.Addr // the listener's
+	fd   int
 	// file has the set in the Go runtime's own, so that no thread is blocked in waiting for it.
 	file    *os.File
 	timers  timers
@@ -29,7 +31,7 @@ type poller struct {
 	users   int
 }
 
-func newPoller() (*poller, error) {
+func newPoller(addr net.Addr) (*poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
@@ -37,7 +39,7 @@ func newPoller() (*poller, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
 	}
-	p := &poller{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), users: 1}
+	p := &poller{addr: addr, fd: fd, file: os.NewFile(uintptr(fd), "epoll"), users: 1}
 	p.timers.epoll = p.file
 	raw, err := p.file.SyscallConn()
 	if err == nil {

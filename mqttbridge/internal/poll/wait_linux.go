@@ -21,8 +21,8 @@ type direction struct {
 	deadline instant
 	// ready is set if a system call may succeed. It is cleared before each one, so that no later event is lost.
 	ready bool
-	// inTime is set if the waiter was raised by an event. Its next call then ignores the deadline, since the
-	// client is not to blame for the time that this node takes to get to it.
+	// inTime is set if the waiter was raised by an event. Its next call then ignores the deadline, even one that was
+	// set since. The client is not to blame for the time that this node takes to get to it.
 	inTime bool
 	// mayStopShort is set once a short read no longer shows that the socket is empty: such a read
 	// leaves the end of the stream unseen, and also stops at TCP's urgent data.
@@ -95,7 +95,7 @@ func (c *conn) setDeadline(d *direction, t time.Time) error {
 	if c.closed {
 		return net.ErrClosed
 	}
-	d.deadline, d.inTime = instantOf(t), false
+	d.deadline = instantOf(t)
 	c.startTimer(d)
 	return nil
 }
@@ -118,14 +118,14 @@ func (c *conn) stopTimer() {
 	}
 }
 
-// checkDeadlines follows the socket's timer.
+// checkDeadlines is called when the socket's timer fires.
 func (c *conn) checkDeadlines() {
 	c.mu.Lock()
 	c.stopTimer()
 	c.raiseAndUnlock()
 }
 
-// raiseAndUnlock raises the waiters that have something to wait for no longer, and keeps the timer running for the others.
+// raiseAndUnlock raises the waiters whose wait is over, and keeps the timer running for the others.
 func (c *conn) raiseAndUnlock() {
 	var due [2]Waiter
 	for i, d := range [...]*direction{&c.in, &c.out} {
