@@ -50,8 +50,9 @@ func (p *Pool) wakeAndUnlock() {
 	p.woken++
 	last := len(p.idle) - 1
 	if last < 0 {
+		p.workers.Add(1) // Once the lock is free, another worker may finish the job, and Close may begin to wait.
 		p.mu.Unlock()
-		p.workers.Go(p.work)
+		go p.work()
 		return
 	}
 	worker := p.idle[last]
@@ -61,6 +62,7 @@ func (p *Pool) wakeAndUnlock() {
 }
 
 func (p *Pool) work() {
+	defer p.workers.Done()
 	for signal := wake.NewSignal(); ; <-signal {
 		p.mu.Lock()
 		p.woken--
