@@ -2,10 +2,12 @@ package mqttbridge_test
 
 import (
 	"net"
+	"sync"
 	"testing"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/braidmq/braidmq/internal/testkit/mqtttest"
 	"github.com/braidmq/braidmq/mqttbridge"
 )
 
@@ -25,4 +27,20 @@ func TestSocketThatCannotReportInputIsServed(t *testing.T) {
 	c.Queue(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}})
 	c.Expect(packets.Pingresp)
 	c.ExpectEnd(packets.ErrKeepAliveTimeout.Code)
+}
+
+func TestSocketThatCannotReportInputIsTakenOverAndShutDown(t *testing.T) {
+	f := newAutoCommit(t, func(c *mqttbridge.Config) { c.Listener = opaqueListener{c.Listener} })
+	o := persistent(v5)
+	first := f.listen(o, nil, "t")
+	first.Publish(mqtttest.Message("u", "unheard"))
+	second := f.connect(o)
+	first.ExpectEnd(packets.ErrSessionTakenOver.Code)
+	f.log(marker("t"))
+	second.ExpectPayloads(end)
+
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	closing.Go(f.Close)
+	second.ExpectEnd(packets.ErrServerShuttingDown.Code)
 }

@@ -4,7 +4,7 @@
 //
 //   - A read past its deadline gives os.ErrDeadlineExceeded, and loses nothing:
 //     reads and writes can go on. Only a TLS handshake does not survive that.
-//   - So does one that gives poll.ErrWouldBlock. No layer then holds input that a read would return.
+//   - A read that gives poll.ErrWouldBlock loses nothing either. No layer then holds input that a read would return.
 //   - Any goroutine may set a deadline, which also applies to a call that is already blocked.
 //   - CloseWrite tells the client that nothing follows, and reading can go on. It
 //     is a write, and so waits until the write deadline.

@@ -57,7 +57,20 @@ func (f fixture) connect() (server, client net.Conn) {
 	return server, client
 }
 
+// bindStandard gives the sockets that Bind does on systems other than Linux.
+func bindStandard(t *testing.T) net.Listener {
+	bound, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	return bound
+}
+
+// overEach runs a test over each scheme, on both kinds of socket.
 func overEach(t *testing.T, test func(t *testing.T, server, client net.Conn)) {
+	overEachScheme(t, bind, test)
+	t.Run("standard", func(t *testing.T) { overEachScheme(t, bindStandard, test) })
+}
+
+func overEachScheme(t *testing.T, bind func(*testing.T) net.Listener, test func(t *testing.T, server, client net.Conn)) {
 	for _, scheme := range mqtttest.Schemes {
 		t.Run(scheme, func(t *testing.T) {
 			server, client := serve(t, scheme, bind(t)).connect()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestReadThatWouldBlockLosesNothing(t *testing.T) {
-	overEach(t, func(t *testing.T, server, client net.Conn) {
+	overEachScheme(t, bind, func(t *testing.T, server, client net.Conn) {
 		socket, _ := accept.FindLayer[poll.Socket](server)
 		socket.SetReadsWait(false)
 		// The longer text takes several TLS records, and leaves bytes in each layer after a read.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -102,5 +103,25 @@ func TestBadFrameIsAnsweredWithAProtocolError(t *testing.T) {
 	must(t, server.Close())
 	if err := readByte(client); !websocket.IsCloseError(err, websocket.CloseProtocolError) {
 		t.Errorf("the client got %v", err)
+	}
+}
+
+// An embedding program's hook may close a connection while its reader starts to answer a ping.
+func TestCloseMayComeDuringAReadOfPings(t *testing.T) {
+	f := serve(t, "ws", bind(t))
+	pings := strings.Repeat(maskedFrame(finalBit|websocket.PingMessage, ""), 5000)
+	for range 20 {
+		server, client := f.connect()
+		read := begin(t, func() error {
+			_, err := io.Copy(io.Discard, server)
+			return err
+		})
+		socket := client.(*mqtttest.WebSocket).Conn
+		send(t, socket, pings)
+		must(t, readByte(socket))
+		must(t, begin(t, server.Close)())
+		if err := read(); !errors.Is(err, net.ErrClosed) {
+			t.Fatalf("the read gave %v, want a closed socket", err)
+		}
 	}
 }

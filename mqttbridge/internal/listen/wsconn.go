@@ -21,7 +21,9 @@ var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // connection holds a buffer, and is broken by a read that times out or may not wait.
 type wsConn struct {
 	net.Conn
-	frames frameDecoder
+	// reading is held during a read, which may add to ponging, and while Close waits for that.
+	reading sync.Mutex
+	frames  frameDecoder
 	// closeCode is what the close frame will say, if the client has made a mistake.
 	closeCode atomic.Int32
 
@@ -42,6 +44,8 @@ func newWSConn(socket net.Conn) *wsConn {
 // Read ignores where messages end, since packets need not end there [MQTT-6.0.0-2]. A close
 // frame gives io.EOF. It is answered by CloseWrite, so that the answers to earlier packets go first.
 func (c *wsConn) Read(p []byte) (n int, err error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
 	for n == 0 && err == nil && len(p) > 0 {
 		if c.frames.err != nil {
 			return 0, c.frames.err
@@ -107,6 +111,9 @@ func (c *wsConn) CloseWrite() error {
 }
 
 func (c *wsConn) Close() error {
-	defer c.ponging.Wait()
-	return closeAfter(c.Conn, c.CloseWrite)
+	err := closeAfter(c.Conn, c.CloseWrite)
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	c.ponging.Wait()
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"math/bits"
+	"unicode/utf8"
 
 	"github.com/gorilla/websocket"
 )
@@ -67,8 +68,8 @@ type frameDecoder struct {
 	inMessage bool
 	// mask has the key for the payload's next byte in its lowest bits.
 	mask uint32
-	// ping is as much of a ping's payload as has come.
-	ping []byte
+	// control is as much of a ping's or a close frame's payload as has come.
+	control []byte
 }
 
 // decode moves the binary payloads in b to its start, and returns their length. It gives each ping's data to onPing.
@@ -87,17 +88,34 @@ func (d *frameDecoder) decode(b []byte, onPing func(data []byte)) (n int) {
 		case websocket.BinaryMessage, continuationOpcode:
 			n += copy(b[n:], payload)
 		case websocket.PingMessage:
-			if d.ping = append(d.ping, payload...); d.left == 0 {
-				onPing(d.ping)
-				d.ping = nil
+			if d.control = append(d.control, payload...); d.left == 0 {
+				onPing(d.control)
+				d.control = nil
 			}
 		case websocket.CloseMessage:
-			if d.left == 0 {
-				d.err = io.EOF
+			if d.control = append(d.control, payload...); d.left == 0 {
+				d.err = closeError(d.control)
 			}
 		}
 	}
 	return n
+}
+
+// closeError returns io.EOF, unless the status or the text in a close frame's payload is not valid (RFC 6455, 7.4).
+func closeError(payload []byte) error {
+	const statusBytes, firstApplicationStatus, lastApplicationStatus = 2, 3000, 4999
+	if len(payload) < statusBytes {
+		return io.EOF
+	}
+	switch status := binary.BigEndian.Uint16(payload); {
+	case !utf8.Valid(payload[statusBytes:]):
+		return badFrame("that closes with a text which is not UTF-8")
+	case websocket.CloseNormalClosure <= status && status <= websocket.CloseUnsupportedData,
+		websocket.CloseInvalidFramePayloadData <= status && status <= websocket.CloseTryAgainLater,
+		firstApplicationStatus <= status && status <= lastApplicationStatus:
+		return io.EOF
+	}
+	return badFrame("that closes with a status which may not be sent")
 }
 
 // takeHeader adds the start of b to the header, and begins the frame if that completes it.

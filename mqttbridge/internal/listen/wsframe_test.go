@@ -31,8 +31,8 @@ func maskedFrame(first byte, payload string) string {
 // decoded is what a stream of frames comes to.
 type decoded struct {
 	payload, pings string
-	// stopped is set if the stream has a mistake or a close frame.
-	stopped bool
+	// stopped is set if the stream has a mistake or a close frame, and closed if it has a valid close frame.
+	stopped, closed bool
 }
 
 func decodeInPieces(stream []byte, size int) (result decoded) {
@@ -41,7 +41,7 @@ func decodeInPieces(stream []byte, size int) (result decoded) {
 		n := d.decode(piece, func(data []byte) { result.pings += string(data) + ";" })
 		result.payload += string(piece[:n])
 	}
-	result.stopped = d.err != nil
+	result.stopped, result.closed = d.err != nil, errors.Is(d.err, io.EOF)
 	return result
 }
 
@@ -90,6 +90,7 @@ func decodeWithGorilla(t *testing.T, stream []byte) (result decoded) {
 		}
 		if err != nil || kind != websocket.BinaryMessage {
 			result.stopped = !errors.Is(err, errStreamEnds)
+			_, result.closed = errors.AsType[*websocket.CloseError](err)
 			return result
 		}
 	}
@@ -104,6 +105,10 @@ func FuzzFramesDecodeAsGorillaReadsThem(f *testing.F) {
 		maskedFrame(final|websocket.PingMessage, "") + maskedFrame(final|websocket.PongMessage, "unasked"),
 		frameHeader(final|binary, 3) + "abc",
 		maskedFrame(final|websocket.CloseMessage, "\x03\xe8bye"),
+		maskedFrame(final|websocket.CloseMessage, ""),
+		maskedFrame(final|websocket.CloseMessage, "\x0f\xa0an application's status"),
+		maskedFrame(final|websocket.CloseMessage, "\x03\xeda status that is never sent"),
+		maskedFrame(final|websocket.CloseMessage, "\x03\xe8not UTF-8 \xff"),
 		maskedFrame(final|websocket.TextMessage, "text"),
 		maskedFrame(final, "continues nothing"),
 		maskedFrame(binary, "unfinished"),
