@@ -185,3 +185,28 @@ func TestNodeWithTheBestLogAndAnEarlierTermIsElected(t *testing.T) {
 		}
 	})
 }
+
+func TestLateAnswerToAnOldPreVoteLeavesTheLeaderAlone(t *testing.T) {
+	inCluster(t, "ABC", func(c *cluster, nodes []*node) {
+		const delay = 4 * electionTimeout
+		a, b, behind := nodes[0], nodes[1], nodes[2]
+		c.cut(a, behind)
+		must(c.t, a.commit())
+		a.stop()
+		c.heal()
+		c.network.delays.Store(b.routeTo(a), delay)
+		b.SetGone(a.id, true)
+		behind.SetGone(a.id, true)
+
+		// While its request to A is delayed, B comes to lead in a later term than it has asked for.
+		c.awaitLeader(b)
+		for _, successor := range []*node{behind, b} {
+			must(c.t, c.converge().HandOver(c.t.Context(), successor.is))
+		}
+		a.start(nil)
+		c.converge()
+		check := c.expectNoElection()
+		time.Sleep(delay)
+		check()
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 )
 
 // network connects nodes in memory. Real sockets would keep a synctest bubble's clock from
@@ -15,6 +16,8 @@ type network struct {
 	listeners map[string]*listener
 	faults    map[route]fault
 	conns     map[route][]net.Conn
+	// delays has the time that a route's next dial takes.
+	delays sync.Map // route → time.Duration
 }
 
 // route names the connections that one node dials to another.
@@ -64,6 +67,9 @@ func (n *network) listen(addr string) net.Listener {
 var errRefused = errors.New("connection refused")
 
 func (n *network) dial(r route) (net.Conn, error) {
+	if delay, ok := n.delays.LoadAndDelete(r); ok {
+		time.Sleep(delay.(time.Duration))
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	l := n.listeners[r.to]

@@ -58,10 +58,13 @@ func NewElector(t *Transport, isFull func() bool) *Elector {
 func (e *Elector) SetGone(id member.ID, gone bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.gone[id] = true
 	if !gone {
 		delete(e.gone, id)
-	} else if term := e.raft.CurrentTerm(); e.leader() == id {
+		return
+	}
+	e.gone[id] = true
+	term := e.raft.CurrentTerm() // This is read first, so that it cannot be the term of a later leader.
+	if e.leader() == id {
 		e.goneTerm, e.goneAt = term, time.Now()
 		e.changed.Raise()
 	}
@@ -100,8 +103,7 @@ func (e *Elector) Run() {
 
 // step holds a round of pre-votes if that is due, and returns the time until the next step.
 func (e *Elector) step() time.Duration {
-	// Raft ignores a term of zero. This only waits for its main thread, since a slow append counts as contact when it ends.
-	e.dropLeader(0)
+	e.awaitMainThread() // A slow append counts as contact only once it has ended.
 	term, leader, self := e.raft.CurrentTerm(), e.leader(), e.transport.config.Self
 	e.lastLeader = cmp.Or(leader, e.lastLeader)
 	// After a silence, the first pause lets heartbeats arrive that a pause of this process has held up.
@@ -179,6 +181,8 @@ func (e *Elector) askUntilGranted(ctx context.Context, voter member.ID, req *raf
 			switch err := e.transport.NetworkTransport.RequestPreVote(id, addr, req, &resp); {
 			case err != nil:
 				longest = failedRetry
+			case !e.isCurrent(req): // The answer is late, and its term may be one that this node now leads.
+				return false
 			case resp.Term > req.Term:
 				e.dropLeader(resp.Term)
 			case resp.Granted:
@@ -218,7 +222,8 @@ func (e *Elector) request(term uint64) *raft.RequestPreVoteRequest {
 // callElection has Raft ask for votes, unless it has left term. It uses the request of a hand-over, which works only on a follower.
 func (e *Elector) callElection(term uint64) {
 	e.dropLeader(term)
-	if e.raft.CurrentTerm() == term && e.raft.State() == raft.Candidate { // Its last election is still open, until a later term ends it.
+	// If Raft is still a candidate, its last election is open, and only a later term ends that.
+	if e.raft.CurrentTerm() == term && e.raft.State() == raft.Candidate {
 		term++
 		e.dropLeader(term)
 	}
@@ -232,6 +237,9 @@ func (e *Elector) callElection(term uint64) {
 func (e *Elector) dropLeader(term uint64) {
 	e.tell(&raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: term, PrevLogEntry: math.MaxUint64})
 }
+
+// awaitMainThread returns once Raft has finished what it is doing. Raft ignores the request, whose term is over.
+func (e *Elector) awaitMainThread() { e.dropLeader(0) }
 
 // tell returns once Raft's main thread has handled a request of this node's own.
 func (e *Elector) tell(request raft.WithRPCHeader) {
