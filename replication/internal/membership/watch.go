@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -64,7 +65,9 @@ type watcher struct {
 // watchEnd is how a watch has ended.
 type watchEnd struct {
 	// held is false if the call failed, or the member is of a release that has no watches.
-	held, broken bool
+	held bool
+	// broken means that the watch ended before its renewal was due.
+	broken bool
 	// exited is not zero if the way in which the watch broke is proof.
 	exited ident.Incarnation
 }
@@ -103,7 +106,7 @@ func (w *watcher) run(ctx context.Context) {
 		learnt := w.NodeFile.learnt()
 		end, err := w.watch(ctx)
 		if err != nil && last.broken && ctx.Err() == nil {
-			w.conclude(true, last.exited)
+			w.noteGone(last.exited)
 		}
 		if last = end; !end.held {
 			select {
@@ -128,11 +131,12 @@ func (w *watcher) watch(ctx context.Context) (end watchEnd, _ error) {
 	if err := errors.Join(conn.SetDeadline(renewAt), peernet.WriteJSON(conn, request{Watch: true}), peernet.ReadJSON(conn, &resp)); err != nil {
 		return end, err
 	}
-	w.conclude(false, 0)
 	info := resp.Watch
 	if info == nil {
+		w.noteAnswer(0)
 		return end, nil
 	}
+	w.noteAnswer(info.Origin)
 	direct := info.Local == conn.RemoteAddr().String() && info.Remote == conn.LocalAddr().String()
 	if peer := w.NodeFile.peers()[w.id]; peer != w.logged {
 		w.logged = peer
@@ -146,12 +150,26 @@ func (w *watcher) watch(ctx context.Context) (end watchEnd, _ error) {
 	return end, nil
 }
 
-func (w *watcher) conclude(gone bool, exited ident.Incarnation) {
+func (w *watcher) noteGone(exited ident.Incarnation) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if exited != 0 {
-		w.exited = exited
+	w.exited = cmp.Or(exited, w.exited)
+	w.changeGone(true)
+}
+
+// noteAnswer takes back the exit of an origin that still answers. A node whose own machine was suspended can find its
+// watch closed after watchTimeout, while its clock says that no time has passed.
+func (w *watcher) noteAnswer(origin ident.Incarnation) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if origin == w.exited {
+		w.exited = 0
 	}
+	w.changeGone(false)
+}
+
+// changeGone is called with mu held.
+func (w *watcher) changeGone(gone bool) {
 	if gone != w.gone {
 		w.gone = gone
 		w.changed.Notify()

@@ -1,13 +1,13 @@
 package membership
 
 import (
-	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/model/ident"
@@ -23,6 +23,9 @@ const watchedOrigin ident.Incarnation = 7
 // port is a listener on loopback that can end its connections as a process or a firewall does.
 type port struct {
 	net.Listener
+	// refuses makes the port close each new connection at once.
+	refuses atomic.Bool
+
 	mu    sync.Mutex
 	conns []*net.TCPConn
 }
@@ -40,6 +43,9 @@ func openPort(t *testing.T) *port {
 
 func (p *port) Accept() (net.Conn, error) {
 	conn, err := p.Listener.Accept()
+	for ; err == nil && p.refuses.Load(); conn, err = p.Listener.Accept() {
+		_ = conn.Close()
+	}
 	if err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -101,6 +107,14 @@ func managerOn(t *testing.T, name string, p *port, advertise string, origin iden
 	return m
 }
 
+func startWatching(t *testing.T, m *Manager, id member.ID, setGone func(member.ID, bool)) {
+	var watching sync.WaitGroup
+	t.Cleanup(watching.Wait)
+	watching.Go(func() {
+		m.watchMembers(t.Context(), func() []member.Membership { return []member.Membership{{ID: id}} }, setGone)
+	})
+}
+
 func TestOnlyAMembersOwnFINProvesThatItHasExited(t *testing.T) {
 	type ports struct{ own, proxy *port }
 	for name, test := range map[string]struct {
@@ -131,17 +145,11 @@ func TestOnlyAMembersOwnFINProvesThatItHasExited(t *testing.T) {
 			m := managerOn(t, "watcher", own, own.Addr().String(), 0, began)
 			m.NodeFile.Learn(watched)
 
-			ctx, cancel := context.WithCancel(t.Context())
-			var watching sync.WaitGroup
-			defer watching.Wait()
-			defer cancel()
 			reported := wake.NewSignal()
-			watching.Go(func() {
-				m.watchMembers(ctx, func() []member.Membership { return []member.Membership{{ID: watched.ID}} }, func(_ member.ID, gone bool) {
-					if gone {
-						reported.Raise()
-					}
-				})
+			startWatching(t, m, watched.ID, func(_ member.ID, gone bool) {
+				if gone {
+					reported.Raise()
+				}
 			})
 			<-began.Signal
 			test.fault(p)
@@ -160,5 +168,27 @@ func TestOnlyAMembersOwnFINProvesThatItHasExited(t *testing.T) {
 				t.Error("the proof covers another run's origin")
 			}
 		})
+	}
+}
+
+// A member closes a watch that is never renewed, and a caller whose machine was suspended cannot tell how long that took.
+func TestOriginThatAnswersAgainHasNotExited(t *testing.T) {
+	t.Parallel()
+	far, own, began := openPort(t), openPort(t), signalOnWatch{wake.NewSignal()}
+	watched := managerOn(t, "watched", far, far.Addr().String(), watchedOrigin, io.Discard).NodeFile.Self()
+	m := managerOn(t, "watcher", own, own.Addr().String(), 0, began)
+	m.NodeFile.Learn(watched)
+	gone := make(chan bool, 3)
+	startWatching(t, m, watched.ID, func(_ member.ID, isGone bool) { gone <- isGone })
+	<-began.Signal
+
+	far.refuses.Store(true)
+	far.closeConns(false)
+	if !<-gone || !m.HasExited(watchedOrigin) {
+		t.Fatal("the watcher did not take the member to have exited")
+	}
+	far.refuses.Store(false)
+	if <-gone || m.HasExited(watchedOrigin) {
+		t.Error("the watcher still takes the member to have exited")
 	}
 }
