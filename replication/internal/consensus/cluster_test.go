@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -51,6 +52,8 @@ type node struct {
 	mux     *peernet.Mux
 	// syncDelay and applyDelay slow the next sync of the log's entries and the next apply.
 	syncDelay, applyDelay atomic.Int64
+	// fillsUp makes the next write of the log's entries find the disk full, after a millisecond.
+	fillsUp atomic.Bool
 	// leaderChanges counts how often Raft has named another leader, or none.
 	leaderChanges atomic.Int64
 }
@@ -68,7 +71,7 @@ func inClusterWithCache(t *testing.T, cacheBytes int, names string, test func(c 
 		var members []member.Membership
 		for _, name := range names {
 			n := &node{cluster: c, id: member.ID(name) + "~1", store: memoryStore(t)}
-			n.log = openLogOn(t, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(n.delayAppend)), cacheBytes)
+			n.log = openLogOn(t, errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(n.disturbAppend)), cacheBytes)
 			c.nodes, members = append(c.nodes, n), append(members, member.Membership{ID: n.id, Voter: name < 'a'})
 			t.Cleanup(n.stop)
 		}
@@ -82,10 +85,15 @@ func inClusterWithCache(t *testing.T, cacheBytes int, names string, test func(c 
 	})
 }
 
-// delayAppend delays the sync of an append, and not those that store a term or a vote.
-func (n *node) delayAppend(op errorfs.Op) error {
-	if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".seg") && n.log != nil && n.log.AppendingSince() != nil {
+// disturbAppend delays or fails an append, and not the writes that store a term or a vote.
+func (n *node) disturbAppend(op errorfs.Op) error {
+	switch {
+	case !strings.HasSuffix(op.Path, ".seg") || n.log == nil || n.log.AppendingSince() == nil:
+	case op.Kind == errorfs.OpFileSyncData:
 		n.delay(&n.syncDelay)
+	case op.Kind == errorfs.OpFileWriteAt && n.fillsUp.Swap(false):
+		time.Sleep(time.Millisecond)
+		return syscall.ENOSPC
 	}
 	return nil
 }

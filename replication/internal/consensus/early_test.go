@@ -68,3 +68,26 @@ func TestEntryThatWasOnlySentEarlyIsKeptByAllOrByNone(t *testing.T) {
 		})
 	}
 }
+
+func TestEntryThatAFullLeaderSentEarlyIsNeverCommittedInItsTerm(t *testing.T) {
+	for _, names := range []string{"Ab", "AB", "ABC", "ABCd", "ABCDE"} {
+		t.Run(names, func(t *testing.T) {
+			inCluster(t, names, func(c *cluster, nodes []*node) {
+				a := nodes[0]
+				term, index := a.raft.CurrentTerm(), a.raft.LastIndex()+1
+				a.fillsUp.Store(true)
+				if a.commit() == nil {
+					c.t.Fatal("a leader with a full disk has committed")
+				}
+				time.Sleep(electionTimeout / 2)
+				for _, n := range nodes {
+					if n.log.Has(term, index) == (n == a) || n.raft.CommitIndex() >= index {
+						c.t.Errorf("of entry %d: %s has stored up to %d and committed up to %d", index, n.id, n.log.Last(), n.raft.CommitIndex())
+					}
+				}
+				a.log.SetFull(nil)
+				c.converge()
+			})
+		})
+	}
+}
