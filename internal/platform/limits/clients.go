@@ -78,7 +78,7 @@ const (
 	TopicAliases = 256
 	// Unanswered bounds the client's packets that await the broker's answer.
 	Unanswered = 8192
-	// LiveBytes bounds the deliveries that are queued in memory. Past it they are read back from the store.
+	// LiveBytes bounds the queued deliveries, which may also keep a few commits in memory. Past it they are read from the store.
 	LiveBytes = 1 * MiB
 	// WriteBytes is how much output gathers before it is written.
 	WriteBytes = 32 * KiB
