@@ -132,13 +132,18 @@ func (i *Injector) relay(conn net.Conn, addr string, delay time.Duration) net.Co
 	}
 	go forward(conn, far, outward)
 	go forward(far, conn, inward)
-	return relayed{Conn: near, closed: sync.OnceFunc(func() { close(closed) })}
+	return relayed{Conn: near, socket: conn, closed: sync.OnceFunc(func() { close(closed) })}
 }
 
+// relayed has the addresses of its socket, so that a node does not take the relay for a proxy.
 type relayed struct {
 	net.Conn
+	socket net.Conn
 	closed func()
 }
+
+func (r relayed) LocalAddr() net.Addr  { return r.socket.LocalAddr() }
+func (r relayed) RemoteAddr() net.Addr { return r.socket.RemoteAddr() }
 
 func (r relayed) Close() error {
 	r.closed()
