@@ -44,9 +44,10 @@ func (m model) compareGet(t *rapid.T, r kv.Reader, key string) {
 func (m model) compare(t *rapid.T, r kv.Reader) {
 	t.Helper()
 	m.compareGet(t, r, text(1).Draw(t, "key"))
-	m.compareScan(t, r, "", "", len(m)+1)
-	m.compareScan(t, r, text(0).Draw(t, "prefix"), text(0).Draw(t, "from"), rapid.IntRange(1, 5).Draw(t, "limit"))
+	m.compareScan(t, r, "", "", nil, len(m)+1)
+	m.compareScan(t, r, text(0).Draw(t, "prefix"), text(0).Draw(t, "from"), nil, rapid.IntRange(1, 5).Draw(t, "limit"))
 	prefix := rapid.SampledFrom([]string{"a", "\x00", "a\xff", "\xff\x00"}).Draw(t, "prefix with an end")
+	m.compareScan(t, r, prefix, text(0).Draw(t, "from"), []byte(prefix+text(0).Draw(t, "below")), len(m)+1)
 	m.compareScanBack(t, r, prefix, nil, len(m)+1)
 	m.compareScanBack(t, r, prefix, []byte(prefix+text(0).Draw(t, "below")), rapid.IntRange(1, 5).Draw(t, "limit"))
 }
@@ -68,20 +69,20 @@ func (m model) compareScanBack(t *rapid.T, r kv.Reader, prefix string, below []b
 	}
 }
 
-func (m model) compareScan(t *rapid.T, r kv.Reader, prefix, from string, limit int) {
+func (m model) compareScan(t *rapid.T, r kv.Reader, prefix, from string, below []byte, limit int) {
 	t.Helper()
 	var want, got []string
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		if strings.HasPrefix(key, prefix) && key >= from && len(want) < limit {
+		if strings.HasPrefix(key, prefix) && key >= from && (below == nil || key < string(below)) && len(want) < limit {
 			want = append(want, key+"="+m[key])
 		}
 	}
-	check(t, r.Scan([]byte(prefix), []byte(from), func(key, value []byte) bool {
+	check(t, r.ScanBelow([]byte(prefix), []byte(from), below, func(key, value []byte) bool {
 		got = append(got, string(key)+"="+string(value))
 		return len(got) < limit
 	}))
 	if !slices.Equal(want, got) {
-		t.Fatalf("Scan(%q, %q) = %q, want %q", prefix, from, got, want)
+		t.Fatalf("ScanBelow(%q, %q, %q) = %q, want %q", prefix, from, below, got, want)
 	}
 }
 

@@ -52,12 +52,22 @@ func (r Reader) Get(key []byte) ([]byte, error) {
 // Scan visits, in order, the keys that start with prefix and are not below from, until visit returns false. The arguments
 // of visit are valid only during its call.
 func (r Reader) Scan(prefix, from []byte, visit func(key, value []byte) bool) error {
+	return r.ScanBelow(prefix, from, nil, visit)
+}
+
+// ScanBelow is Scan for the keys less than below, which is nil or starts with prefix. A visit that stops at that key
+// would cost more, because the scan would first pass all the deleted keys that follow.
+func (r Reader) ScanBelow(prefix, from, below []byte, visit func(key, value []byte) bool) error {
 	if bytes.Compare(from, prefix) < 0 {
 		from = prefix
-	} else if !bytes.HasPrefix(from, prefix) {
+	}
+	if below == nil {
+		below = prefixEnd(prefix)
+	}
+	if below != nil && bytes.Compare(from, below) >= 0 {
 		return nil
 	}
-	return r.scan(span{from: from, end: prefixEnd(prefix)}, visit)
+	return r.scan(span{from: from, end: below}, visit)
 }
 
 // ScanBack is Scan in reverse, for the keys less than below, which is nil or starts with prefix. The prefix must have a

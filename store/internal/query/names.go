@@ -38,7 +38,7 @@ func (b *walkBudget) spend(matches bool) bool {
 	return b.names > 0 && b.matches > 0
 }
 
-// nameTable is one of a view's two tables of topic names: those that have history, or those that have a retained value.
+// nameTable is one of a view's two tables of topic names: all that have a record, or only those with a retained value.
 type nameTable struct {
 	*View
 	ofValues bool

@@ -105,8 +105,7 @@ const (
 // next level are listed as one branch, which costs at most one seek.
 func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 	return Read(r.Store, func(v *View) (page state.TreePage, _ error) {
-		// Both tables are needed, since a value outlives its topic's history.
-		withHistory, err := nameTable{View: v}.listLevel(q)
+		all, err := nameTable{View: v}.listLevel(q)
 		if err != nil {
 			return page, err
 		}
@@ -114,10 +113,8 @@ func (r Reader) ListTopics(q state.NameQuery) (state.TreePage, error) {
 		if err != nil {
 			return page, err
 		}
-		names := slices.AppendSeq(slices.Collect(maps.Keys(withHistory)), maps.Keys(values))
-		slices.Sort(names)
 		nameBytes, valueBytes := 0, 0
-		for i, name := range slices.Compact(names) {
+		for i, name := range slices.Sorted(maps.Keys(all)) {
 			if i == q.Limit || nameBytes >= limits.PageBytes || valueBytes >= listedValueBytes {
 				page.Next = page.Nodes[i-1].Name
 				break

@@ -222,36 +222,46 @@ func ScanValues(db Reader, prefix, after string, visit func(topic string, v stat
 	return scanByName(db, tableValue, prefix, after, readValue, visit)
 }
 
-// ScanTopics visits the topics that have a record, start with prefix and sort after after. It merges the names in the two
-// tables, of which it reads those with a value a batch ahead.
-func ScanTopics(db Reader, prefix, after string, visit func(topic string) bool) error {
+// BoundedScanner can end a scan before a given key.
+type BoundedScanner interface {
+	ScanBelow(prefix, from, below []byte, visit func(key, value []byte) bool) error
+}
+
+// ScanTopics visits the topics that have a record, start with prefix and sort after after. It reads a batch of names from
+// tableValue, and merges those of tableNewest up to the batch's last. It must not look further there, because joining
+// records leaves long runs of deleted keys, which each batch would pass again.
+func ScanTopics(db BoundedScanner, prefix, after string, visit func(topic string) bool) error {
 	const firstBatch, largestBatch = 8, 256
-	names := func(table byte, visit func(topic string) bool) error {
-		return db.Scan(textKey(table, prefix), textKey(table, after+"\x00"), func(key, _ []byte) bool { return visit(string(key[1:])) })
+	names := func(table byte, below []byte, visit func(topic string) bool) error {
+		return db.ScanBelow(textKey(table, prefix), textKey(table, after+"\x00"), below,
+			func(key, _ []byte) bool { return visit(string(key[1:])) })
 	}
-	for batch, more := firstBatch, true; more; batch = min(2*batch, largestBatch) {
-		var ahead []string
-		err := names(tableValue, func(topic string) bool {
-			ahead = append(ahead, topic)
-			return len(ahead) < batch
+	for size, more := firstBatch, true; more; size = min(2*size, largestBatch) {
+		var batch []string
+		var below []byte // It stays nil for the last batch.
+		err := names(tableValue, nil, func(topic string) bool {
+			if batch = append(batch, topic); len(batch) == size {
+				below = textKey(tableNewest, topic)
+			}
+			return below == nil
 		})
 		if err != nil {
 			return err
 		}
-		isLastBatch := len(ahead) < batch
-		err = names(tableNewest, func(topic string) bool {
-			for ; more && len(ahead) > 0 && ahead[0] <= topic; ahead = ahead[1:] {
-				after, more = ahead[0], visit(ahead[0])
+		visitFirstOfBatch := func() { after, more, batch = batch[0], visit(batch[0]), batch[1:] }
+		err = names(tableNewest, below, func(topic string) bool {
+			for more && len(batch) > 0 && batch[0] <= topic {
+				visitFirstOfBatch()
 			}
-			if more && topic > after && (isLastBatch || len(ahead) > 0) {
+			if more && topic > after {
 				more = visit(topic)
 			}
-			return more && (isLastBatch || len(ahead) > 0)
+			return more
 		})
-		for ; err == nil && more && len(ahead) > 0; ahead = ahead[1:] {
-			after, more = ahead[0], visit(ahead[0])
+		for err == nil && more && len(batch) > 0 {
+			visitFirstOfBatch()
 		}
-		if err != nil || isLastBatch {
+		if err != nil || below == nil {
 			return err
 		}
 	}

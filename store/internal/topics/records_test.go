@@ -202,3 +202,41 @@ func TestRetainedWriteToAQuietTopicChangesOneKey(t *testing.T) {
 		t.Errorf("the topic has the keys %q", keys)
 	}
 }
+
+// withDeletedKeys counts the deleted keys that scans pass. A key whose value is deletedMark stands for one.
+type withDeletedKeys struct {
+	*kv.DB
+	passed int
+}
+
+const deletedMark = "deleted"
+
+func (d *withDeletedKeys) ScanBelow(prefix, from, below []byte, visit func(key, value []byte) bool) error {
+	return d.DB.ScanBelow(prefix, from, below, func(key, value []byte) bool {
+		if string(value) == deletedMark {
+			d.passed++
+			return true
+		}
+		return visit(key, value)
+	})
+}
+
+// Each record of rules level 1 leaves a deleted key when it is joined.
+func TestListingJoinedRecordsPassesEachDeletedKeyOnce(t *testing.T) {
+	const count = 2000
+	r := &replica{t: t}
+	r.open()
+	for i := range count {
+		schema.PutRows(r.db, fmt.Sprint("device/", i), schema.Rows{Newest: []byte(deletedMark), Value: []byte("joined")}, schema.RowSet{})
+	}
+	for _, want := range []int{1, count} {
+		db, listed := &withDeletedKeys{DB: r.db}, 0
+		check(t, schema.ScanTopics(db, "", "", func(string) bool {
+			listed++
+			return listed < want
+		}))
+		if listed != want || db.passed > want+8 {
+			t.Errorf("listing %d of %d topics has passed %d deleted keys", listed, want, db.passed)
+		}
+	}
+}
