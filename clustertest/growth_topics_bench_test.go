@@ -18,8 +18,6 @@ var mostTopics = flag.Int("topics.most", 1e6, "the most topics that BenchmarkTop
 func BenchmarkTopics(b *testing.B) {
 	for _, nodes := range []int{1, 3} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			// So many messages take the tables through a whole round of compactions.
-			messages := 1_200_000 / *growthDivisor
 			c := testcluster.Start(b, testcluster.Options{Nodes: nodes, Flags: []string{"--retention-size", "20GiB"}})
 			had, firstRate := 0, 0.0
 			for _, topics := range []int{1e3, 1e6, 1e7} {
@@ -28,6 +26,8 @@ func BenchmarkTopics(b *testing.B) {
 				}
 				retainValues(b, c, had, topics)
 				had = topics
+				// So many messages take the tables through a whole round of compactions.
+				messages := max(1_200_000, topics/2) / *growthDivisor
 				cost := spreadLoad{publishers: 100, window: 16, messages: messages, message: func(int, int) packets.Packet {
 					return deviceState(rand.IntN(topics))
 				}}.run(b, c)

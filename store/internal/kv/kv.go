@@ -43,8 +43,7 @@ type DB struct {
 	flushes flushNumber
 	// damage is the first damage that a read or a compaction has found.
 	damage atomic.Pointer[error]
-	// compactionsBehind means that over twice flushesPerCompaction waited for one at the last flush.
-	compactionsBehind atomic.Bool
+	pace   compactionPace
 }
 
 // Open opens or creates the database in dir. Its write errors go to health. An existing database should pass Inspect
@@ -67,7 +66,7 @@ func newOptions(fsys vfs.FS, log *slog.Logger, onError func(error)) *pebble.Opti
 		// An upgrade of Pebble must not change the format. This one is the first with a checksum in a table's footer.
 		FormatMajorVersion:    pebble.FormatTableFormatV6,
 		L0CompactionThreshold: 2 * flushesPerCompaction, // Pebble counts each twice.
-		L0StopWritesThreshold: 8 * flushesPerCompaction,
+		L0StopWritesThreshold: 2 * mostWaitingFlushes,
 		LBaseMaxBytes:         512 * limits.MiB,
 		// Raft's syncs would otherwise wait for the disk to take a whole flush at once.
 		WALBytesPerSync: 512 * limits.KiB,
@@ -91,7 +90,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 	if err := fsutil.MkdirAll(fsys, dir); err != nil {
 		return nil, err
 	}
-	options := newOptions(yieldingFS{db.fs, &db.compactionsBehind}, log, func(err error) { db.onPebbleError(err, log) })
+	options := newOptions(yieldingFS{db.fs, &db.pace}, log, func(err error) { db.onPebbleError(err, log) })
 	options.DisableWAL = !write.Sync
 	names, err := fsys.List(dir)
 	if err != nil {
@@ -101,6 +100,7 @@ func open(fsys vfs.FS, dir string, log *slog.Logger, health *disk.Health, write 
 		return nil, cmp.Or(health.Failure(), err)
 	}
 	db.base = newBase(db.pebble)
+	db.pace.adjust(db.pebble.Metrics())
 	db.flushes, err = checkFlushes(db.pebble, dir, names)
 	if err == nil {
 		err = db.startManifest(names)
@@ -143,7 +143,7 @@ func (db *DB) onPebbleError(err error, log *slog.Logger) {
 func (db *DB) Close() error {
 	db.Thaw()
 	db.base.release()
-	return db.pebble.Close()
+	return db.pace.withoutRests(db.pebble.Close) // Pebble waits for the compaction that is running.
 }
 
 // Set writes a key. The value must not be empty. If it has over a KiB it is not copied, and so must not be changed afterwards.
@@ -185,7 +185,7 @@ func (db *DB) ReleaseFiles() { db.base.closeIdle() }
 
 // CompactPrefix frees the space of the deleted keys that start with first. It may run beside any method but Close.
 func (db *DB) CompactPrefix(ctx context.Context, first byte) error {
-	return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false)
+	return db.pace.withoutRests(func() error { return db.pebble.Compact(ctx, []byte{first}, []byte{first + 1}, false) })
 }
 
 // Checkpoint makes dir a copy of the flushed state, from hard links. It may run beside any method but Close and
@@ -224,7 +224,7 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 	countKey := func() {
 		const keysPerLookAtClock = 256
 		if keys++; keys%keysPerLookAtClock == 0 {
-			y.yieldIfDue(shortYield)
+			y.yieldIfDue(flushRest)
 		}
 	}
 	more(func(key, value []byte) {
@@ -256,7 +256,7 @@ func (db *DB) Commit(more func(set func(key, value []byte))) error {
 		err = db.fs.Rename(db.flushes.file(db.fs, db.dir), number.file(db.fs, db.dir))
 	}
 	db.flushes, db.committed = number, newBase(db.pebble)
-	db.compactionsBehind.Store(db.pebble.Metrics().Levels[0].Sublevels > 2*flushesPerCompaction)
+	db.pace.adjust(db.pebble.Metrics())
 	return cmp.Or(db.health.Failure(), errors.Join(err, batch.Close()))
 }
 

@@ -4,14 +4,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/braidmq/braidmq/internal/platform/limits"
 )
 
 const (
 	workBetweenYields = time.Millisecond
-	// A flush only pauses, since apply may soon wait for it. A compaction leaves half of its core to others.
-	shortYield = 100 * time.Microsecond
-	longYield  = workBetweenYields
+	// flushRest is short, since apply may soon wait for the flush.
+	flushRest = 100 * time.Microsecond
 	// Pebble gives these categories to the tables that it writes.
 	flushCategory      vfs.DiskWriteCategory = "pebble-memtable-flush"
 	compactionCategory vfs.DiskWriteCategory = "pebble-compaction"
@@ -31,33 +33,68 @@ func (y *yielder) yieldIfDue(rest time.Duration) {
 	y.since = time.Now()
 }
 
+const (
+	// One flush may wait in level 0 for each bytesPerWaitingFlush of tables, within these bounds.
+	fewestWaitingFlushes = 2 * flushesPerCompaction
+	mostWaitingFlushes   = 4 * flushesPerCompaction
+	bytesPerWaitingFlush = 8 * limits.MiB
+	// restPerFlush is how much longer a compaction rests for each flush that may still be added to level 0.
+	restPerFlush = workBetweenYields / 4
+)
+
+// compactionPace decides how long compactions rest. Rewriting the tables costs the same however many flushes it takes in,
+// so under heavy writes a slow compaction does less work for each. Larger tables are therefore compacted more slowly.
+// The rests shrink as flushes gather, and end long before Pebble would stop writes. It is safe for concurrent use.
+type compactionPace struct {
+	// usualRest is a time.Duration, and waiters counts the calls of withoutRests that are running.
+	usualRest atomic.Int64
+	waiters   atomic.Int32
+}
+
+// adjust must be called after each flush.
+func (p *compactionPace) adjust(m *pebble.Metrics) {
+	mayWait := min(max(m.Total().TablesSize/bytesPerWaitingFlush, fewestWaitingFlushes), mostWaitingFlushes)
+	p.usualRest.Store(max(mayWait-int64(m.Levels[0].Sublevels), 0) * int64(restPerFlush))
+}
+
+// withoutRests runs a function that waits for compactions.
+func (p *compactionPace) withoutRests(wait func() error) error {
+	p.waiters.Add(1)
+	defer p.waiters.Add(-1)
+	return wait()
+}
+
+func (p *compactionPace) rest() time.Duration {
+	if p.waiters.Load() > 0 {
+		return 0
+	}
+	return time.Duration(p.usualRest.Load())
+}
+
 // yieldingFS has Pebble yield while it writes a table, which is the only place where its jobs call out.
 type yieldingFS struct {
 	vfs.FS
-	// behind means that compactions do not keep up, and so must not rest for long.
-	behind *atomic.Bool
+	pace *compactionPace
 }
 
 func (f yieldingFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := f.FS.Create(path, category)
-	if err != nil || category != flushCategory && category != compactionCategory {
-		return file, err
+	switch {
+	case err == nil && category == flushCategory:
+		return &yieldingFile{File: file, rest: func() time.Duration { return flushRest }}, nil
+	case err == nil && category == compactionCategory:
+		return &yieldingFile{File: file, rest: f.pace.rest}, nil
 	}
-	return &yieldingFile{File: file, isCompaction: category == compactionCategory, behind: f.behind}, nil
+	return file, err
 }
 
 type yieldingFile struct {
 	vfs.File
 	yielder
-	isCompaction bool
-	behind       *atomic.Bool
+	rest func() time.Duration
 }
 
 func (f *yieldingFile) Write(p []byte) (int, error) {
-	if f.isCompaction && !f.behind.Load() {
-		f.yieldIfDue(longYield)
-	} else {
-		f.yieldIfDue(shortYield)
-	}
+	f.yieldIfDue(f.rest())
 	return f.File.Write(p)
 }
