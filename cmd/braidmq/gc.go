@@ -25,8 +25,9 @@ func tuneGC(ctx context.Context) {
 		return
 	}
 	var release releaseTimer
+	var heap heapSizes
 	for percent := defaultGCPercent; wake.NextTick(ctx, gcTuneInterval); {
-		heap := readHeap()
+		heap.update()
 		if next := heap.gcPercent(); next != percent {
 			percent = next
 			debug.SetGCPercent(percent)
@@ -43,14 +44,22 @@ func tuneGC(ctx context.Context) {
 type heapSizes struct {
 	// These are as of the last collection. scanned is the memory that holds pointers, and includes stacks.
 	live, stacks, scanned uint64
-	// allocated is the total since the process started.
-	allocated uint64
+	// allocated and collections are totals since the process started.
+	allocated, collections uint64
 }
 
-func readHeap() heapSizes {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/total:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+// update reads scanned only after a collection. Between two, Go adds all new memory with pointers to that figure, so
+// the garbage would keep raising its own limit.
+func (h *heapSizes) update() {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/total:bytes"},
+		{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/cycles/total:gc-cycles"},
+	}
 	metrics.Read(samples)
-	return heapSizes{live: samples[0].Value.Uint64(), stacks: samples[1].Value.Uint64(), scanned: samples[2].Value.Uint64(), allocated: samples[3].Value.Uint64()}
+	h.live, h.stacks, h.allocated = samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[3].Value.Uint64()
+	if collections := samples[4].Value.Uint64(); collections != h.collections {
+		h.scanned, h.collections = samples[2].Value.Uint64(), collections
+	}
 }
 
 // By default Go lets the heap grow to twice the live memory, so that collections stay a fixed share of the work.

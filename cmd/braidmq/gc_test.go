@@ -1,6 +1,8 @@
 package main
 
 import (
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -60,4 +62,21 @@ func TestMemoryIsReleasedOnlyWhenQuietAndWorthIt(t *testing.T) {
 			t.Errorf("%s: released at ticks %v, want %v", name, got, c.want)
 		}
 	}
+}
+
+func TestGarbageDoesNotCountAsScanned(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	var heap heapSizes
+	runtime.GC()
+	heap.update()
+	before := heap.scanned
+	pointers := make([]*int, limits.MiB)
+	if heap.update(); heap.scanned != before {
+		t.Errorf("the scanned memory went from %d to %d bytes without a collection", before, heap.scanned)
+	}
+	runtime.GC()
+	if heap.update(); heap.scanned < 8*limits.MiB {
+		t.Errorf("a collection has scanned only %d bytes", heap.scanned)
+	}
+	runtime.KeepAlive(pointers)
 }
