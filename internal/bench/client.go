@@ -32,6 +32,8 @@ type client struct {
 	clean   bool
 	// hasSession means that the broker may hold a persistent session for the client.
 	hasSession bool
+	// subscribed is set at the first SUBACK. A session may be present before that, if a refused connect has made it.
+	subscribed bool
 }
 
 func (r *run) publisherClient(i int) client {
@@ -59,7 +61,7 @@ func (c *client) open(ctx context.Context) error {
 	}
 }
 
-// attempt connects, and subscribes unless the session was resumed. The connection is closed when ctx ends.
+// attempt connects, and subscribes unless the session already has the filters. The connection is closed when ctx ends.
 func (c *client) attempt(ctx context.Context, timeout time.Duration) error {
 	to := c.run.routes[c.node%len(c.run.routes)]
 	err := c.handshake(ctx, to, time.Now().Add(timeout))
@@ -85,8 +87,9 @@ func (c *client) handshake(ctx context.Context, to *route, deadline time.Time) e
 	if _, refused := errors.AsType[refusal](err); !c.clean && !refused && !errors.Is(err, errMalformed) {
 		c.hasSession = true
 	}
-	if err == nil && len(c.filters) > 0 && !opened.resumed {
+	if err == nil && len(c.filters) > 0 && (!opened.resumed || !c.subscribed) {
 		err = opened.subscribe(c.filters, c.run.QoS)
+		c.subscribed = err == nil
 	}
 	if err != nil {
 		opened.close()

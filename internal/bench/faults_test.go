@@ -226,6 +226,26 @@ func TestBusyBrokerIsTriedAgainAndTheWaitCounts(t *testing.T) {
 	}
 }
 
+// A connect that is refused as busy may still have made the session.
+func TestClientSubscribesIfItsFirstSessionIsAlreadyPresent(t *testing.T) {
+	t.Parallel()
+	var subscribed atomic.Bool
+	address := serve(t, func(c *conn) {
+		_, _ = c.fill(), c.write([]byte{typeConnack, 2, 1, 0})
+		_, _, _ = c.next()
+		_ = c.fill()
+		if p, ok, _ := c.next(); ok && p.kind() == typeSubscribe {
+			subscribed.Store(true)
+			_, _ = c.write([]byte{typeSuback, 3, p.body[0], p.body[1], 1}), c.fill()
+		}
+	})
+	s := specWithCount(Connect, 1, 0)
+	s.Cleanup = 0
+	if r := measure(t, Target{Nodes: []string{address}}, s); r.Connected != 1 || !subscribed.Load() {
+		t.Errorf("subscribed is %t, with %+v", subscribed.Load(), r)
+	}
+}
+
 func TestConnectRateSpreadsTheClients(t *testing.T) {
 	t.Parallel()
 	s := specWithCount(SuiteConnect, 6, 0)
