@@ -53,6 +53,10 @@ func (s *Session) nextScanAt() ident.Position {
 	return s.scans[0].Scan.At
 }
 
+// maxUnreportedScans is how many finished scans may wait for a progress that something else asks for. Apply reads and
+// writes the subscription of each, and every client of the cluster waits while it applies one entry.
+const maxUnreportedScans = 16
+
 func (s *Session) nextRetained(out *outgoing, now ident.SteadyTime) Step {
 	sub, page := s.scans[0], s.retainedPage
 	if page == nil {
@@ -64,7 +68,7 @@ func (s *Session) nextRetained(out *outgoing, now ident.SteadyTime) Step {
 			s.markFinished(pop(&s.scans))
 			// Each value has asked for a progress. The end needs none, since a resume that repeats the rest finds nothing
 			// again. That is not so once an island has served the session, because the heal moves scans.
-			if s.island != nil || s.rejoinProgress != 0 {
+			if s.island != nil || s.rejoinProgress != 0 || s.finishedScans.Len() > maxUnreportedScans {
 				s.noteChange(nil)
 			}
 		}

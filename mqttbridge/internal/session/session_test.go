@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/braidmq/braidmq/internal/model/entry"
@@ -95,6 +96,23 @@ func TestScanThatFindsNothingIsReportedOnlyWithTheNextProgress(t *testing.T) {
 		if scans := s.Progress().Scans; len(scans) != 1 || scans[0].Scan.Pending {
 			t.Errorf("the progress has the scans %+v, want one that has ended", scans)
 		}
+	}
+}
+
+// Otherwise the disconnect of a large session would report them all in one entry.
+func TestManyScansThatFindNothingAskForAProgress(t *testing.T) {
+	subs := make([]state.Subscription, 100)
+	for i := range subs {
+		subs[i] = state.Subscription{Filter: entry.Filter{Pattern: strconv.Itoa(i)}, Scan: entry.Scan{SubscribeVersion: 1, Pending: true}}
+	}
+	s := session.New(session.Connection{Window: 1, Persistent: true}, state.Session{}, subs)
+	for range subs {
+		expect(t, s, session.ReadRetained)
+		s.FeedRetained(state.RetainedPage{Done: true})
+	}
+	expect(t, s, session.Wait)
+	if s.Urgency() != session.Soon {
+		t.Error("the session asks for no progress")
 	}
 }
 

@@ -39,7 +39,7 @@ func (m *Machine) subscribe(s *session, op *entry.Subscribe, version ident.Versi
 		sub.Filter, sub.Resumed = filter, false
 		sub.Replay = nil
 		m.putSubscription(s, sub)
-		subscribed.Subscriptions = append(subscribed.Subscriptions, sub)
+		subscribed.Subscriptions = append(slices.Grow(subscribed.Subscriptions, len(op.Filters)-i), sub)
 	}
 	m.notify(s.client, s.Epoch, subscribed)
 }
