@@ -3,6 +3,7 @@ package writer
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -35,6 +36,7 @@ func (w *Writer) deliver() (more bool, err error) {
 		case session.Release:
 			w.sendAck(session.Ack{Kind: session.Pubrel, ID: d.ID})
 		case session.Wait:
+			w.reads.catchingUp.Store(w.reads.waiting)
 			hasInput := w.takeInbox()
 			if !hasInput || w.island.cannotContinue || w.session.AwaitsRebase() {
 				return false, nil
@@ -147,11 +149,23 @@ type readState struct {
 	waiting bool // for a turn, in readInTurn
 	// lookups counts the retained values that were looked up without a turn.
 	lookups uint8
+	// catchingUp is set from the step that asks for a read until the session has no further step. Run reads it without the lock.
+	catchingUp atomic.Bool
+}
+
+// awaitBroadcastTurn does not need the lock. A connection that is catching up is paced by its turns at reading. If it
+// waited here too, each of thousands would hold a page of the store meanwhile.
+func (w *Writer) awaitBroadcastTurn() (end func()) {
+	if w.reads.catchingUp.Load() {
+		return func() {}
+	}
+	return w.Inbox.AwaitBroadcastTurn(w.Conn.Ctx)
 }
 
 // readStore carries out a step that reads the store, and reports whether it has. If it is not the connection's
 // turn, another goroutine waits for that, and the writer goes on answering its client.
 func (w *Writer) readStore(step session.Step) (done bool, _ error) {
+	w.reads.catchingUp.Store(true)
 	switch {
 	case step == session.ReadRetained && w.reads.lookups < env.SetupRequests && !topic.HasWildcard(w.session.RetainedToRead().Pattern):
 		w.reads.lookups++ // These need no turn: they cost less than the connect, which had one.

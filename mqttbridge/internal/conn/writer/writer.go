@@ -138,7 +138,7 @@ func (w *Writer) Run() {
 			w.running.Done()
 			return
 		}
-		endTurn := w.Inbox.AwaitBroadcastTurn(w.Conn.Ctx)
+		endTurn := w.awaitBroadcastTurn()
 		more := w.fillAndFlush()
 		endTurn()
 		if !more && w.Wakeup.TrySleep() {
