@@ -157,7 +157,7 @@ func (t *trial) idle(ctx context.Context, c *cluster) (err error) {
 	case idleTLS:
 		target, clients = bench.Target{Nodes: []string{c.nodes[0].extra}, TLS: c.clientTLS}, clients/2
 	case idleWebSocket:
-		target, clients = bench.Target{Nodes: []string{"ws://" + c.nodes[0].extra}}, clients/2
+		target, clients = bench.Target{Nodes: []string{"ws://" + c.nodes[0].extra + "/mqtt"}}, clients/2
 	default:
 	}
 	spec := bench.Connect.Spec().WithClients(clients)
