@@ -1,7 +1,6 @@
 package clustertest_test
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -47,9 +46,7 @@ func tableBytes(b *testing.B, n *testcluster.Node) (bytes int64) {
 	tables, err := filepath.Glob(filepath.Join(n.DataDir(), "store", "current", "tables", "*.sst"))
 	check(b, err)
 	for _, path := range tables {
-		info, err := os.Stat(path)
-		check(b, err)
-		bytes += info.Size()
+		bytes += diskUse(path) // A compaction may have removed the table meanwhile.
 	}
 	return bytes
 }
