@@ -85,7 +85,7 @@ func (c *connection) connect(listener string) error {
 		t.withdraw(err)
 		return err
 	}
-	parts := writer.Parts{Conn: &c.conn, Shared: &c.broker.Writers, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: &c.queue, Encoder: c.encoder, Socket: c.conn.Socket}
+	parts := writer.Parts{Conn: &c.conn, Shared: &c.broker.Writers, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: &c.queue, Encoder: c.encoder}
 	w := writer.New(parts, settings, connack, events)
 	c.reader.Start(w, connected, connack.Lost)
 	c.input.SetDeadline(time.Time{}, keepalive*3/2)

@@ -118,7 +118,7 @@ type client struct {
 func (f *fixture) newClient(version codec.Version, persistent bool) *client {
 	f.clients++
 	c := &client{fixture: f, version: version, persistent: persistent}
-	c.conn.Node, c.conn.Ctx, c.conn.Rights = &f.node, context.Background(), new(access.Rights)
+	c.conn.Node, c.conn.Ctx, c.conn.Rights, c.conn.Socket = &f.node, context.Background(), new(access.Rights), c
 	c.conn.Client, c.conn.Epoch = "device"+strconv.Itoa(f.clients), ident.Epoch{Version: ident.Version(f.clients), Origin: storetest.Origin}
 	c.wakeup.Pool, c.queue = &f.pool, new(pending.Queue)
 	c.queue.Init(&c.queueWakeup, &f.node.Meters.UnansweredWaits, false)
@@ -151,7 +151,7 @@ func (c *client) start(connected state.Applied) {
 	f := c.fixture
 	c.inbox = f.node.Hub.Open(c.conn.Epoch, c, func(cause error) { f.tb.Error(cause) })
 	f.node.Hub.Dispatch(connected)
-	parts := writer.Parts{Conn: &c.conn, Shared: &f.shared, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: c.queue, Encoder: codec.Writer{Version: c.version}, Socket: c}
+	parts := writer.Parts{Conn: &c.conn, Shared: &f.shared, Wakeup: &c.wakeup, Inbox: c.inbox, Queue: c.queue, Encoder: codec.Writer{Version: c.version}}
 	settings := session.Connection{Client: c.conn.Client, Window: limits.Window, Persistent: c.persistent}
 	c.writer = writer.New(parts, settings, codec.Connack{}, c.inbox.TakeEvents())
 	c.wakeup.Job = c.Raise

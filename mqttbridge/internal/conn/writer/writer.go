@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -55,7 +54,6 @@ type Parts struct {
 	Inbox   *hub.Inbox
 	Queue   *pending.Queue
 	Encoder codec.Writer
-	Socket  net.Conn
 }
 
 // Writer is safe for concurrent use. Its unexported methods need its lock unless they say otherwise.
@@ -242,7 +240,7 @@ func (w *Writer) write(b []byte, isDelivery bool) {
 	w.startStallTimer(isDelivery)
 	w.writingSince = time.Now()
 	w.mu.Unlock()
-	n, err := w.Socket.Write(b)
+	n, err := w.Conn.Socket.Write(b)
 	w.node.Meters.Out.Bytes.Add(n)
 	w.mu.Lock()
 	w.writingSince, w.writeFailed = time.Time{}, err != nil
@@ -272,7 +270,7 @@ func (w *Writer) sendLastPackets() {
 		w.flush()
 		w.unlock()
 	}
-	_ = accept.CloseWrite(w.Socket) // The client may be gone already.
+	_ = accept.CloseWrite(w.Conn.Socket) // The client may be gone already.
 }
 
 // Wait follows Finish, and returns when the writer has stopped.
